@@ -13,9 +13,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 __all__ = ["PRNGKeyArray"]
 
 outside_any_trace = core.eval_context
-tracing_options = config.trace_context
-"""All the settings of JAX that can change a trace, such as x64 and the precision of matmul."""
 eval_jaxpr = core.eval_jaxpr
+
+
+def tracing_options() -> Any:
+    """JAX's own key for a trace, and the default generator, which that leaves out."""
+    return config.trace_context(), config.default_prng_impl.value
 
 
 def is_outside_any_trace() -> bool:
@@ -25,6 +28,11 @@ def is_outside_any_trace() -> bool:
 def explicit_64_bits() -> Any:
     """With x64 off, this keeps the 64-bit dtypes that a function asks for by name, and changes no default."""
     return config.explicit_x64_dtypes(config.ExplicitX64Mode.ALLOW)
+
+
+def with_shardy() -> Any:
+    """A step's own shardings are Shardy's, and one program cannot mix them with the other partitioner's."""
+    return config.use_shardy_partitioner(True)
 
 
 def lower(traced: Any, platform: str) -> Any:
@@ -48,6 +56,10 @@ def _interpret_pallas(context: Any, *operands: Any, interpret: Any, **parameters
 
 def host_callbacks(lowered: Any) -> Sequence[Callable[..., Any]]:
     return lowered._lowering.compile_args["host_callbacks"]  # type: ignore[no-any-return]
+
+
+def keepalives(lowered: Any) -> Sequence[object]:
+    return lowered._lowering.compile_args["keepalive"]  # type: ignore[no-any-return]
 
 
 def token_count(lowered: Any) -> int:

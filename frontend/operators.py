@@ -12,6 +12,7 @@ from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.fragments import Fragment
 from lazyhlo.runtime.inputs import integer_range, scalar, scalar_origin
+from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.nodes import Node, Scalar
 from lazyhlo.runtime.pacing import pace
 from lazyhlo.runtime.placing import moved
@@ -90,6 +91,8 @@ def binary(
             kind = type(self)
         else:
             return otherwise(self, other)
+        if fragment.options is not None and fragment.options != tracing_options():
+            fragment = fragment.variant()
         node = Node()
         node.origin = fragment
         node.operands = (operand, own) if reflected else (own, operand)

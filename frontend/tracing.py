@@ -38,10 +38,22 @@ def trace(
     weak: Collection[int] = (),
     x64: bool = True,
 ) -> Fragment:
-    """Trace `function` on arrays of these types. `weak` are the weakly typed operands."""
-    with jax.enable_x64(x64), jax_adapter.outside_any_trace():
-        traced = stage(function, [spec_of(type_, index in weak) for index, type_ in enumerate(types)])
-    return fragment_of(traced, name or getattr(function, "__name__", "function"), x64)
+    """Trace `function` on arrays of these types. `weak` are the weakly typed operands.
+
+    It is traced again when the fragment is recorded under other settings of JAX.
+    """
+    specs = [spec_of(type_, index in weak) for index, type_ in enumerate(types)]
+
+    def attempt() -> Fragment:
+        # The user's rules of promotion are for the user's JAX code.
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            with jax.enable_x64(x64), jax_adapter.outside_any_trace():
+                traced = stage(function, specs)
+            return fragment_of(traced, name or getattr(function, "__name__", "function"), x64)
+
+    fragment = attempt()
+    fragment.follow_options(attempt)
+    return fragment
 
 
 def needs_x64(types: Iterable[Tensor]) -> bool:
@@ -52,7 +64,8 @@ def needs_x64(types: Iterable[Tensor]) -> bool:
 def stage(function: Callable[..., Any], specs: Sequence[Any]) -> Any:
     keep_libtpu_offline()
     # JAX remembers traces by the function's identity, and a caller's closure may have changed since.
-    return jax.jit(lambda *arrays: function(*arrays), keep_unused=True).trace(*specs)
+    with jax_adapter.with_shardy():
+        return jax.jit(lambda *arrays: function(*arrays), keep_unused=True).trace(*specs)
 
 
 def fragment_of(traced: Any, name: str, x64: bool) -> Fragment:
@@ -64,7 +77,12 @@ def fragment_of(traced: Any, name: str, x64: bool) -> Fragment:
 
 
 def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
-    with jax.enable_x64(x64), jax_adapter.explicit_64_bits(), jax_adapter.outside_any_trace():
+    with (
+        jax.enable_x64(x64),
+        jax_adapter.explicit_64_bits(),
+        jax_adapter.outside_any_trace(),
+        jax_adapter.with_shardy(),
+    ):
         lowered = jax_adapter.lower(traced, platform)
     module = import_mlir(lowered.compiler_ir(), name)
     if len(module.body.block.ops) > 1:
@@ -76,8 +94,8 @@ def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
         if sharding is None:
             raise Error(f"{name} uses a mesh without devices; give it a jax.sharding.Mesh, not an abstract one")
     callbacks = [partial(_call_back, callback, x64) for callback in jax_adapter.host_callbacks(lowered)]
-    has_effects = bool(callbacks and traced.jaxpr.effects)
-    return Body(module, callbacks, jax_adapter.token_count(lowered), sharding, has_effects)
+    has_effects, keepalives = bool(callbacks and traced.jaxpr.effects), jax_adapter.keepalives(lowered)
+    return Body(module, callbacks, jax_adapter.token_count(lowered), sharding, has_effects, keepalives)
 
 
 def _call_back(callback: Callable[..., Any], x64: bool, *arguments: Any) -> Any:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import platform
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -18,62 +18,84 @@ from xdsl.dialects.builtin import ModuleOp
 
 import lazyhlo
 from lazyhlo.ir.errors import Error
-from lazyhlo.ir.printer import print_module
 from lazyhlo.passes.dumps import Dumper, DumpOptions
-from lazyhlo.runtime import disk_cache
+from lazyhlo.passes.manager import run_passes
+from lazyhlo.runtime import disk_cache, jax_adapter
 from lazyhlo.runtime.callbacks import Callbacks
 from lazyhlo.runtime.compiler import Builder, compile_in_place
 from lazyhlo.runtime.configuration import Settings
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lru import Recent
 from lazyhlo.runtime.metrics import TOTALS
+from lazyhlo.runtime.replays import Replay, ReplayRecorder, digest_of, outside_spans
 from lazyhlo.runtime.targets import Target
 
 
 class Program(NamedTuple):
     executable: Executable
     callbacks: Callbacks
-    settings: Settings
-    """Kept because the key knows some passes by their address."""
+    replays: Sequence[Replay] = ()
+    """The executable is right for the graph only while these hold."""
 
 
 _PROGRAMS = Recent[Program]()
 
 
 def program_for(
-    module: ModuleOp, functions: Sequence[Callable[..., Any]], target: Target, settings: Settings
+    module: ModuleOp,
+    functions: Sequence[Callable[..., Any]],
+    keepalives: Sequence[object],
+    target: Target,
+    settings: Settings,
 ) -> tuple[Program, bool]:
-    """The program, and whether it had to be compiled. `functions` are those that the graph calls back."""
-    graph_digest = hashlib.sha256(print_module(module).encode(errors="backslashreplace")).hexdigest()
-    key = (graph_digest, tuple(functions), target, settings.key)
+    """The program for `module`, which is used up, and whether it had to be compiled.
+
+    `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
+    Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
+    """
+    passes, dumps = settings.pipeline.passes, settings.dumps
+    early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
+    done = max(early.indices, default=-1) + 1
+    callbacks = Callbacks(functions)
+    is_dumped = dumps != DumpOptions()
+
+    def compiled(first: int) -> Executable:
+        dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and _new_folder(dumps.dump_dir)))
+        run_passes(module, passes[first:done], [early, dumper])
+        builder = Builder(target, [late, dumper], callbacks.entry_points, keepalives)
+        executable = compile_in_place(module, passes[done:], builder, settings.memory_budget)
+        dumper.finish(module)
+        late.replays = {graph: replay for graph, replay in late.replays.items() if graph is executable.graph}
+        # The graph is ten times the size of its text, and no step looks at it again.
+        executable.graph = None
+        TOTALS["compiles"] += 1
+        return executable
+
+    # A pass after `fit-memory` has no input until a plan is compiled, and a dump has to show one whole compilation.
+    if late.indices or (early.indices and is_dumped):
+        return Program(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
+    run_passes(module, passes[:done], [early])
+    replays = [*early.replays.values()]
+    options = jax_adapter.compile_options(target.devices[:1], False, (), {}).SerializeAsString()
+    source = (replays[0].digest if replays else digest_of(module), repr(passes[done:]), settings.memory_budget, options)
+    key = (source, tuple(functions), target, settings.cache_dir, dumps)
     if program := _PROGRAMS.get(key):
         TOTALS["cache_hits"] += 1
-        return program, False
-    callbacks = Callbacks(functions)
-    name = _file_name(graph_digest, target, settings)
-    executable = _load(settings.cache_dir, name, target, callbacks) if name and settings.cache_dir else None
+        return program._replace(replays=replays), False
+    # An address means nothing to another process, and a dump shows the passes at work, so they must run.
+    folder = None if keepalives or is_dumped or target.is_compile_only else settings.cache_dir
+    name = _file_name(source, target) if folder else ""
+    executable = _load(folder, name, target, callbacks) if folder else None
     is_new = executable is None
     if executable is None:
-        executable = _compile(module, target, callbacks, settings)
-        if name and settings.cache_dir:
+        executable = compiled(done)
+        if folder:
             # jaxlib cannot serialise every executable. Such a one is compiled again by the next process.
             with contextlib.suppress(Error):
-                disk_cache.store(settings.cache_dir, name, executable.serialize())
-    TOTALS["compiles" if is_new else "cache_hits"] += 1
-    return _PROGRAMS.put(key, Program(executable, callbacks, settings), settings.cache_size), is_new
-
-
-def _compile(module: ModuleOp, target: Target, callbacks: Callbacks, settings: Settings) -> Executable:
-    dumps = settings.dumps
-    if dumps.dump_dir is not None:
-        dumps = replace(dumps, dump_dir=_new_folder(dumps.dump_dir))
-    dumper = Dumper(dumps)
-    builder = Builder(target, [dumper], callbacks.entry_points)
-    executable = compile_in_place(module, settings.pipeline, builder, settings.memory_budget)
-    dumper.finish(module)
-    # The graph is ten times the size of its text, and no step looks at it again.
-    executable.graph = None
-    return executable
+                disk_cache.store(folder, name, executable.serialize(), settings.cache_dir_size)
+    else:
+        TOTALS["cache_hits"] += 1
+    return _PROGRAMS.put(key, Program(executable, callbacks), settings.cache_size)._replace(replays=replays), is_new
 
 
 def _new_folder(parent: str) -> str:
@@ -97,13 +119,10 @@ def _load(folder: str, name: str, target: Target, callbacks: Callbacks) -> Execu
         return None
 
 
-def _file_name(graph_digest: str, target: Target, settings: Settings) -> str | None:
-    """None if the disk is not to be used: a dump shows the passes at work, so they must run."""
-    if settings.cache_dir is None or target.is_compile_only or settings.dumps != DumpOptions():
-        return None
-    devices = [(device.id, device.device_kind, device.client.platform_version) for device in target.devices]
-    process = target.devices[0].client.process_index()
-    parts = (graph_digest, settings.fingerprint, settings.memory_budget, target.name, devices, process, _installation())
+def _file_name(source: Hashable, target: Target) -> str:
+    """A device's `repr` says where in the topology it is."""
+    devices = [(device, device.device_kind, device.client.platform_version) for device in target.devices]
+    parts = (source, target.name, devices, target.devices[0].client.process_index(), _installation())
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 

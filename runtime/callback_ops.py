@@ -13,7 +13,7 @@ from lazyhlo.ir.sharding import Mesh, Sharding
 from lazyhlo.ir.types import Tensor, Type, type_of, types_of
 
 CALLBACK_INDEX = re.compile(r"\bindex = ([0-9]+)")
-_CALLBACK_TARGET = re.compile(r"xla_ffi_(partitioned_)?python_\w+_callback")
+_CALLBACK_TARGET = re.compile(r"xla_(ffi_|buffer_)?(partitioned_)?python_\w+_callback")
 _FIRST_DEVICE = Mesh((), (0,))
 
 

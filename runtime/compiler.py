@@ -90,10 +90,12 @@ class Builder:
     observers: Sequence[Observer] = ()
     callbacks: Sequence[Callable[..., Any]] = ()
     """The Python functions that the program's callback custom calls name by index."""
+    keepalives: Sequence[object] = ()
+    """The objects whose addresses the program holds. The executable keeps them, so that no other gets their address."""
 
     def build(self, module: ModuleOp, xla_options: Mapping[str, Any] | None = None) -> Executable:
         text = run_lowering(module, lower, self.observers)
-        check_support(module, self.target, len(self.callbacks))
+        check_support(module, self.target, len(self.callbacks), bool(self.keepalives))
         interface = Interface.of(module)
         devices = self.target.first(interface.device_count)
         options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), xla_options or {})
@@ -109,7 +111,7 @@ class Builder:
         if len(text) > _LARGE_PROGRAM_BYTES:
             release_free_memory()
         executable = Executable(compiled, text, interface, self.target)
-        executable.graph = module
+        executable.graph, executable.keepalives = module, self.keepalives
         return executable
 
     def _explain(self, error: Exception, module: ModuleOp) -> Error:

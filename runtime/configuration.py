@@ -16,9 +16,9 @@ from lazyhlo.ir.errors import UsageError, did_you_mean, excerpt
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.passes.alias_buffers import AliasBuffers
 from lazyhlo.passes.dumps import DumpOptions
-from lazyhlo.passes.fingerprint import pipeline_fingerprint
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.passes.registry import LOWERING, known_names
+from lazyhlo.runtime.jax_adapter import compile_settings
 from lazyhlo.runtime.tape import TAPES
 from lazyhlo.runtime.targets import as_target, check_target_name
 
@@ -33,6 +33,7 @@ class Settings:
     memory_budget: int | None = None
     auto_step: bool = False
     cache_dir: str | None = None
+    cache_dir_size: int = 2**31
     cache_size: int = 128
     log_recompiles: bool = False
     dumps: DumpOptions = field(default_factory=DumpOptions)
@@ -53,21 +54,20 @@ class Settings:
         disabled = [replace(p, enabled=False) if isinstance(p, AliasBuffers) else p for p in self.passes.passes]
         return self.passes._replace(passes=tuple(disabled))
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Of the passes' options and code, which a notebook can change while their classes stay."""
-        return pipeline_fingerprint(self.pipeline)
+    @property
+    def key(self) -> Hashable:
+        """Equal while these settings and JAX's give the same executables, but for what outside passes read."""
+        return self._own_key, compile_settings()
 
     @cached_property
-    def key(self) -> Hashable:
-        """Equal for settings that give the same executables. It is a frozenset because one remembers its hash."""
-        passes = (self.fingerprint, *map(_identity, self.pipeline.passes))
-        parts = (self.aliasing, passes, self.target, self.memory_budget, self.cache_dir, self.dumps)
-        return frozenset([parts])
+    def _own_key(self) -> Hashable:
+        """It is a frozenset because one remembers its hash."""
+        passes = tuple(map(_identity, self.pipeline.passes))
+        return frozenset([(self.aliasing, passes, self.target, self.memory_budget, self.cache_dir, self.dumps)])
 
 
 def _identity(pass_: ModulePass) -> Hashable:
-    """A pass whose options are not plain values is equal only to itself. Cache entries keep it alive."""
+    """The class and options of a pass, or its address if the options are not plain. A replay confirms a match."""
     options = tuple(vars(pass_).items())
     is_plain = all(isinstance(value, bool | int | float | str | None) for _, value in options)
     return type(pass_), repr(options) if is_plain else id(pass_)
@@ -121,6 +121,7 @@ _READERS: dict[str, Any] = {
     "memory_budget": lambda name, value: None if value is None else parse_size(value),
     "auto_step": _flag,
     "cache_dir": _folder,
+    "cache_dir_size": lambda name, value: parse_size(value),
     "cache_size": _count,
     "log_recompiles": _flag,
     **_DUMP_READERS,
@@ -193,8 +194,9 @@ class _Restorer:
 def configure(**options: Any) -> _Restorer:
     """Change settings for the whole process. As a context manager, it restores them on the way out.
 
-    The settings are `aliasing`, `passes`, `target`, `memory_budget`, `auto_step`, `cache_dir`, `cache_size`,
-    `log_recompiles`, and the dump flags, such as `print_ir_after_all`. A step uses those in force when it ends.
+    The settings are `aliasing`, `passes`, `target`, `memory_budget`, `auto_step`, `cache_dir`, `cache_dir_size`,
+    `cache_size`, `log_recompiles`, and the dump flags, such as `print_ir_after_all`. A step uses those in force when it
+    ends.
     """
     previous = current_settings()
     _install(_changed(previous, options))

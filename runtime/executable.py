@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.types import Tensor
+from lazyhlo.passes.planning.plan import Plan
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import admit, check_alive, move
 from lazyhlo.runtime.interface import Interface
@@ -49,6 +50,7 @@ class Executable:
     """The module after its passes. An executable that was read back from bytes has none."""
     plan: Any = None
     """What was done to meet a memory budget, if anything was."""
+    keepalives: Sequence[object] = ()
 
     def __init__(self, compiled: Any, stablehlo: str, interface: Interface, target: Target) -> None:
         self.stablehlo = stablehlo
@@ -148,7 +150,8 @@ class Executable:
 
     def serialize(self) -> bytes:
         """Bytes that only the same versions of lazyhlo and jaxlib, on the same kind of machine, can read back."""
-        header = json.dumps({"stablehlo": self.stablehlo, "interface": self.interface.to_json()})
+        plan = self.plan and vars(self.plan)
+        header = json.dumps({"stablehlo": self.stablehlo, "interface": self.interface.to_json(), "plan": plan})
         try:
             return header.encode() + b"\n" + jax_adapter.serialize_executable(self._compiled)
         except RuntimeError as error:
@@ -168,7 +171,9 @@ class Executable:
             compiled = jax_adapter.deserialize_executable(compiled_bytes, devices, options, callbacks)
         except RuntimeError as error:
             raise Error(f"this executable cannot be loaded: {error}") from None
-        return Executable(compiled, header["stablehlo"], interface, target)
+        executable = Executable(compiled, header["stablehlo"], interface, target)
+        executable.plan = header["plan"] and Plan.from_fields(header["plan"])
+        return executable
 
     def _repr_html_(self) -> str:
         from lazyhlo.passes.page.notebook import executable_html

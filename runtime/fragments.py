@@ -13,10 +13,22 @@ from lazyhlo.ir.placement import result_ports
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.configuration import current_settings
+from lazyhlo.runtime.jax_adapter import tracing_options
+from lazyhlo.runtime.lru import Recent
 from lazyhlo.runtime.nodes import Origin, Result, note_mesh
 
 # An operator with its broadcasts and conversions counts as one op.
 _OPERATOR_OPS = 24
+# Looking at JAX's settings would add a third to the cost of recording an operator that is made of these.
+_PLAIN_OPS = frozenset(
+    f"lazy.{name}"
+    for names in (
+        ("add", "subtract", "multiply", "divide", "negate", "abs", "maximum", "minimum", "compare", "select"),
+        ("and", "or", "not", "constant", "convert", "broadcast_in_dim", "reshape", "transpose", "slice", "return"),
+    )
+    for name in names
+)
+_MOST_VARIANTS = 8
 
 
 class Body(NamedTuple):
@@ -28,6 +40,8 @@ class Body(NamedTuple):
     sharding: Any = None
     """Any sharding on the mesh that its ops name."""
     has_effects: bool = False
+    keepalives: Sequence[object] = ()
+    """The objects whose addresses its ops hold, for the compiler to call."""
 
 
 class Fragment(Origin):
@@ -36,6 +50,8 @@ class Fragment(Origin):
     keeps_locations = False
     """Whether its ops name the user's lines already. Otherwise they take the line that recorded the fragment."""
     is_kernel = False
+    options: Any = None
+    """The settings of JAX that it was traced under. If they are not those in force, record `variant()` instead."""
 
     def __init__(self, name: str, types: Sequence[Tensor], lower: Callable[[str], Body]) -> None:
         """`lower` gives the body for a platform."""
@@ -66,6 +82,28 @@ class Fragment(Origin):
         if platform not in self._bodies:
             self._bodies[platform] = self._lower(platform)
         return self._bodies[platform]
+
+    def follow_options(self, trace: Callable[[], "Fragment"]) -> None:
+        """Let `trace` make it again whenever JAX's settings are new, unless no setting bears on its ops."""
+        body = self.body(current_settings().platform)
+        inner = walk(graph_of(body.module))
+        if self.size > 1 or any(op.name not in _PLAIN_OPS or op.attrs.extra for op in inner):
+            self.options, self._trace, self._variants = tracing_options(), trace, Recent[Fragment]()
+
+    def variant(self) -> "Fragment":
+        """The same call under the settings in force. It is this fragment if they change nothing."""
+        options = tracing_options()
+        if found := self._variants.get(options):
+            return found
+        found = self._trace()
+        old, new = (each.body(current_settings().platform) for each in (self, found))
+        is_same = str(old.module) == str(new.module) and old[1:] == new[1:]
+        return self._variants.put(options, self if is_same else found, _MOST_VARIANTS)
+
+
+def keepalives_of(origins: Sequence[Origin], platform: str) -> list[object]:
+    fragments = [origin for origin in set(origins) if isinstance(origin, Fragment)]
+    return [each for fragment in fragments for each in fragment.body(platform).keepalives]
 
 
 def module_of(types: Sequence[Tensor], build: Callable[..., Any], meshes: Sequence[ops.MeshOp] = ()) -> Module:

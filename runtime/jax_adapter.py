@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core, distributed, hardware_utils, sharding_impls, xla_bridge
+from jax._src import config, core, distributed, hardware_utils, sharding_impls, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lax import linalg
@@ -18,6 +19,22 @@ from lazyhlo.lowering import mlir
 __all__ = ["ArrayImpl"]
 
 _COPY_AT_ONCE = _jax.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
+# What `get_compile_options` reads, in any supported version. Asking it at each step would cost 15 µs.
+_COMPILE_SETTINGS = (
+    "jax_cpu_flush_subnormals",
+    "jax_compiler_enable_remat_pass",
+    "jax_disable_most_optimizations",
+    "jax_exec_time_optimization_effort",
+    "jax_memory_fitting_effort",
+    "jax_memory_fitting_level",
+    "jax_optimization_level",
+    "jax_xla_profile_version",
+)
+COMPILE_SETTINGS = {name: holder for name, holder in jax.config._value_holders.items() if name in _COMPILE_SETTINGS}
+_value = attrgetter("value")
+
+tracing_options = config.trace_context
+"""The settings of JAX that can change a trace, such as x64 and the precision of matmul."""
 
 
 def has_tpu_chips() -> bool:
@@ -40,6 +57,11 @@ def load_lapack() -> None:
     linalg.initialize_lapack()
 
 
+def compile_settings() -> tuple[Any, ...]:
+    """The values of `COMPILE_SETTINGS` for this thread."""
+    return tuple(map(_value, COMPILE_SETTINGS.values()))
+
+
 def compile_options(
     devices: Sequence[Any], tupled: bool, free_results: Sequence[bool], overrides: Mapping[str, Any]
 ) -> Any:
@@ -47,6 +69,8 @@ def compile_options(
     assignment = np.array([[device.id for device in devices]])
     options = get_compile_options(1, len(devices), assignment, dict(overrides) or None, detailed_logging=False)
     options.parameter_is_tupled_arguments = tupled
+    # Steps are written in Shardy's terms whatever JAX's switch says, and the other partitioner aborts on those.
+    options.executable_build_options.use_shardy_partitioner = True
     if len(devices) > 1 and free_results:
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = list(free_results)
     return options

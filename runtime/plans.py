@@ -17,6 +17,7 @@ from lazyhlo.runtime.cache import program_for
 from lazyhlo.runtime.callback_ops import callback_results
 from lazyhlo.runtime.callbacks import Containment
 from lazyhlo.runtime.configuration import Settings
+from lazyhlo.runtime.fragments import keepalives_of
 from lazyhlo.runtime.metrics import TOTALS
 from lazyhlo.runtime.nodes import FINISHED, LOST, Node, buffer_origin
 from lazyhlo.runtime.scalars import ScalarVector
@@ -44,8 +45,11 @@ class Plan:
         with paused_gc():
             module, callbacks = assemble(structure, layout, positions, grid, settings.platform)
             returned = callback_results(module) if callbacks else {}
-            program, is_new = program_for(module, [function for _, function in callbacks], target, settings)
-        recompiles.note(recompiles.Sketch(structure, layout, positions, settings), is_new)
+            keepalives = keepalives_of(structure.origins, settings.platform)
+            program, is_new = program_for(module, [function for _, function in callbacks], keepalives, target, settings)
+        self.replays = program.replays
+        digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
+        recompiles.note(recompiles.Sketch(structure, layout, positions, settings, digests, jax_settings), is_new)
         self.executable = executable = program.executable
         self.callbacks = program.callbacks if callbacks else None
         self.callers = [node for node, _ in callbacks]
@@ -70,6 +74,10 @@ class Plan:
         self.effects = [index for index in structure.order if origins[index].has_effects]
         self.containments = self._containments(returned, grid)
         self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
+
+    def is_current(self, settings: Settings) -> bool:
+        """Whether the outside passes still make the same of this step."""
+        return not self.replays or all(replay.holds_for(settings.pipeline.passes) for replay in self.replays)
 
     def load_scalars(self, nodes: list[Node]) -> bool:
         """False if the plan counts on some of them being equal, and they are not."""

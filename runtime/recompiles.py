@@ -12,6 +12,7 @@ from lazyhlo.ir.types import show_types
 from lazyhlo.runtime.assembly import Layout
 from lazyhlo.runtime.configuration import Settings
 from lazyhlo.runtime.fragments import Fragment
+from lazyhlo.runtime.jax_adapter import COMPILE_SETTINGS
 from lazyhlo.runtime.nodes import Buffer, Result
 from lazyhlo.runtime.structure import Structure
 
@@ -23,6 +24,9 @@ class Sketch(NamedTuple):
     layout: Layout
     positions: Sequence[Position | None]
     settings: Settings
+    digests: Sequence[str]
+    """Of what the outside passes gave."""
+    jax_settings: Sequence[Any]
 
 
 class _Op(NamedTuple):
@@ -80,13 +84,17 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
         elif now.types != before.types:
             yield _at(now, number, f"takes ({now.types}), but took ({before.types})")
         elif now.fragment is not before.fragment and _text(now.fragment, new) != _text(before.fragment, old):
-            yield _at(now, number, f"has other static arguments or another function, {_result_change(before, now)}")
+            causes = "has other static arguments, another function or other settings of JAX"
+            yield _at(now, number, f"{causes}, {_result_change(before, now)}")
         elif now.sources != before.sources:
             index = next(index for index, source in enumerate(now.sources) if source != before.sources[index])
             yield _at(now, number, f"gets operand {index} from {now.sources[index]}, not from {before.sources[index]}")
     for name in _SETTINGS:
         if getattr(old.settings, name) != getattr(new.settings, name):
             yield f"the setting {name} is {getattr(new.settings, name)}, but was {getattr(old.settings, name)}"
+    for name, was, value in zip(COMPILE_SETTINGS, old.jax_settings, new.jax_settings, strict=True):
+        if value != was:
+            yield f"JAX's setting {name} is {value}, but was {was}"
     if old.layout.is_barrier != new.layout.is_barrier:
         yield "the same ops are computed by " + (
             "a step, not a read" if new.layout.is_barrier else "a read, not a step"
@@ -102,6 +110,8 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
             yield _at(now, number, f"differs in donation: the buffer of operand {index} {state}")
     if old.layout.scalars != new.layout.scalars:
         yield "scalars that one line gave to many ops were all equal at first, and now differ"
+    if old.digests != new.digests:
+        yield "the step is the same as an earlier one, but an outside pass makes something else of it"
     yield "the step is the same as an earlier one, which the cache no longer holds; cache_size sets how many it keeps"
 
 

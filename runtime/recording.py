@@ -10,6 +10,7 @@ from weakref import ref
 import lazyhlo
 from lazyhlo.ir.errors import Position
 from lazyhlo.runtime.fragments import Fragment
+from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.nodes import Call, Node, position_in
 from lazyhlo.runtime.pacing import pace
 from lazyhlo.runtime.tape import THREAD
@@ -49,6 +50,8 @@ def record(fragment: Fragment, *operands: Node) -> Node:
     """The only result of `fragment`. The operands must have the types that it was traced for."""
     if not fragment.is_simple:
         return record_all(fragment, operands)[0]
+    if fragment.options is not None and fragment.options != tracing_options():
+        fragment = fragment.variant()
     node = Node()
     node.origin = fragment
     node.operands = operands
@@ -68,6 +71,8 @@ def record(fragment: Fragment, *operands: Node) -> Node:
 def record_all(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
     if fragment.is_simple:
         return [record(fragment, *operands)]
+    if fragment.options is not None and fragment.options != tracing_options():
+        fragment = fragment.variant()
     call = Call()
     call.origin = fragment
     call.operands = (*operands,)

@@ -116,7 +116,7 @@ def _spread_losses(structure: Structure, nodes: list[Node]) -> bool:
 def _run(
     plan: Plan | None, structure: Structure, nodes: list[Node], held: bytes, roots: int | None, settings: Settings
 ) -> None:
-    if plan is None or not plan.load_scalars(nodes):
+    if plan is None or not plan.is_current(settings) or not plan.load_scalars(nodes):
         varying = {index for vector in plan.vectors for index in vector.varying(nodes)} if plan else set()
         layout = lay_out(structure, nodes, held, roots, settings.aliasing)
         layout.scalars = pack(structure, nodes, varying)

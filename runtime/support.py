@@ -1,7 +1,6 @@
 """Refusing, before XLA sees it, a program that the target cannot run."""
 
 import math
-import re
 
 import jax
 from xdsl.dialects.builtin import ModuleOp
@@ -15,17 +14,19 @@ from lazyhlo.ir.partitioning import module_count, partition_count
 from lazyhlo.ir.syntax import quote
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import position_of
-from lazyhlo.runtime.callback_ops import callback_index
+from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
 from lazyhlo.runtime.targets import Target
 
-_PYTHON_CALLBACK = re.compile(r"xla_(ffi_)?(partitioned_)?python_\w+_callback")
+# The partitioner calls the Python object at the address that they hold.
+_HOLD_AN_ADDRESS = ("InspectSharding", "CustomSPMDPartitioning")
+_ABSENT_FUNCTION = "this op calls a Python function of the process that wrote the program, which is not here"
 # They wait for ever, or abort the process, when nobody is at the other end.
 _NEED_A_PEER = ("lazy.infeed", "lazy.outfeed", "lazy.send", "lazy.recv")
 # From 2^36 elements on, a count in the newer CPU compiler wraps to zero, and it divides by that.
 _CPU_OVERFLOWS = jax.__version_info__ >= (0, 11)
 
 
-def check_support(module: ModuleOp, target: Target, callback_count: int) -> None:
+def check_support(module: ModuleOp, target: Target, callback_count: int, has_keepalives: bool = False) -> None:
     graph = graph_of(module)
     op: Operation = graph
     device_count = partition_count(module)
@@ -37,6 +38,9 @@ def check_support(module: ModuleOp, target: Target, callback_count: int) -> None
         for op in walk(module):
             if isinstance(op, ops.MeshOp):
                 _check_axis_names(op)
+            elif isinstance(op, ops.CustomCallOp) and op.attrs.call_target_name in _HOLD_AN_ADDRESS:
+                if not has_keepalives:
+                    raise Error(_ABSENT_FUNCTION)
             elif isinstance(op, LazyOp) and (op.effectful or op.takes_any_type or op.destination or op.lead):
                 _check_op(op, target, device_count, callback_count)
             elif target.platform == "cpu" and _CPU_OVERFLOWS:
@@ -55,7 +59,7 @@ def _check_op(op: LazyOp, target: Target, device_count: int, callback_count: int
     elif op.name in _NEED_A_PEER and target.platform == "cpu":
         raise Error(f"{op.name} talks to a host that lazyhlo does not provide on {target.name}")
     elif _callbacks_needed(op) > callback_count:
-        raise Error("this op calls a Python function of the process that wrote the program, which is not here")
+        raise Error(_ABSENT_FUNCTION)
 
 
 def _check_axis_names(op: ops.MeshOp) -> None:
@@ -74,7 +78,7 @@ def _check_size(op: Operation, device_count: int) -> None:
 def _callbacks_needed(op: LazyOp) -> float:
     if isinstance(op, ops.KernelOp) and op.attrs.callback is not None:
         return int(op.attrs.callback) + 1 if op.attrs.callback >= 0 else math.inf
-    if isinstance(op, ops.CustomCallOp) and _PYTHON_CALLBACK.fullmatch(op.attrs.call_target_name):
+    if is_jax_callback(op):
         index = callback_index(op)
         return math.inf if index is None else index + 1
     return 0

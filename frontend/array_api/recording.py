@@ -92,9 +92,7 @@ def _fragment(function: Callable[..., Any], types: tuple[Tensor, ...], args: Any
 
 def fragment_for(function: Callable[..., Any], types: Sequence[Tensor], recipe: Recipe) -> Fragment:
     try:
-        # The user's settings are for the user's JAX code.
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            fragment = trace(lambda *arrays: function(*arrays, *recipe.args, **recipe.kwargs), types, recipe.name)
+        fragment = trace(lambda *arrays: function(*arrays, *recipe.args, **recipe.kwargs), types, recipe.name)
     except Exception as error:
         shown = [f"{dtypes.NUMPY[type_.dtype]}{list(type_.shape)}" for type_ in types]
         # An index's other operands are how we carry its integers, and would mean nothing to the user.

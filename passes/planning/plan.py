@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lazyhlo.ir.errors import Error, plural
+from lazyhlo.ir.errors import Error, Position, plural
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.liveness import LiveValue
 
 _SHOWN = 5
+_VALUE_LISTS = ("recomputed", "offloaded", "host_state")
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,17 @@ class Plan:
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
-        lists = {
-            name: [value.to_json() for value in getattr(self, name)]
-            for name in ("recomputed", "offloaded", "host_state")
-        }
+        lists = {name: [value.to_json() for value in getattr(self, name)] for name in _VALUE_LISTS}
         return vars(self) | lists | {"extra_flops": self.extra_flops}
+
+    @staticmethod
+    def from_fields(fields: dict[str, Any]) -> "Plan":
+        """Read back `vars(plan)` after its trip through JSON, which turns each tuple into a list."""
+        lists = {
+            name: [LiveValue._make([*rest, position and Position(*position)]) for *rest, position in fields[name]]
+            for name in _VALUE_LISTS
+        }
+        return Plan(**(fields | lists))
 
 
 class BudgetError(Error):

@@ -1,4 +1,5 @@
 import gc
+import os
 import weakref
 
 import jax
@@ -7,7 +8,7 @@ import pytest
 from recorder_probes import assert_all, counting, filled, next_line, output_of, start_python
 
 import lazyhlo
-from lazyhlo.runtime import steps
+from lazyhlo.runtime import budget, disk_cache, steps
 
 
 def test_a_changing_learning_rate_compiles_once():
@@ -206,3 +207,52 @@ def test_a_cache_that_cannot_be_written_is_a_warning(tmp_path):
     lazyhlo.configure(cache_dir=tmp_path / "file" / "cache")
     with pytest.warns(UserWarning, match="cannot write to its cache"):
         assert_all(filled(1) + 1, 2)
+
+
+def test_the_disk_cache_drops_what_was_used_least_recently_and_nothing_foreign(tmp_path):
+    keys = [f"{number:064x}" for number in range(5)]
+    foreign = [tmp_path / "notes.txt", tmp_path / "model.lazyhlo", tmp_path / f"{keys[4]}.lazyhlo"]
+    for path in foreign:
+        path.write_bytes(b"x" * 5000)
+        os.utime(path, (0, 0))
+    for age, key in enumerate(keys[:2], 1):
+        disk_cache.store(tmp_path, key, b"a" * 1000, 2500)
+        os.utime(tmp_path / f"{key}.lazyhlo", (age, age))
+    assert disk_cache.load(tmp_path, keys[0])
+    disk_cache.store(tmp_path, keys[2], b"b" * 1000, 2500)
+    disk_cache.store(tmp_path, keys[3], b"c" * 3000, 2500)
+    assert [disk_cache.load(tmp_path, key) is not None for key in keys[:4]] == [True, False, True, False]
+    assert all(path.exists() for path in foreign)
+
+
+def test_cache_dir_size_bounds_the_directory(tmp_path):
+    lazyhlo.configure(cache_dir=tmp_path)
+    assert_all(-filled(1, (2,)), -1)
+    limit = int(2.5 * next(tmp_path.iterdir()).stat().st_size)
+    lazyhlo.configure(cache_dir_size=limit)
+    for size in (3, 5, 6):
+        assert_all(-filled(1, (size,)), -1)
+    assert limit / 2 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= limit
+
+
+def test_a_budgeted_step_comes_off_the_disk_with_its_plan(tmp_path, forget_executables, monkeypatch):
+    def loss(x):
+        for _ in range(12):
+            x = jax.numpy.tanh(x @ x.T @ x)
+        return x.sum()
+
+    gradient, x = lazyhlo.jit(jax.grad(loss)), filled(0.01, (64, 64))
+
+    def plan_under(memory_budget):
+        forget_executables()
+        with lazyhlo.configure(memory_budget=memory_budget), counting() as read:
+            np.asarray(gradient(x))
+        return next(iter(steps._PLANS._items.values())).executable.plan, read["compiles"]
+
+    lazyhlo.configure(cache_dir=tmp_path)
+    tight = int(plan_under("1GB")[0].peak_bytes * 0.8)
+    plan, compiles = plan_under(tight)
+    assert plan.recomputed and compiles == 1
+    monkeypatch.delattr(budget, "Planner")
+    again, compiles = plan_under(tight)
+    assert (again.to_json(), str(again), compiles) == (plan.to_json(), str(plan), 0)

@@ -37,6 +37,7 @@ def test_a_pass_object_sees_the_step_until_the_block_ends():
         ({"target": "cuda"}, "unknown target 'cuda'"),
         ({"memory_budget": "lots"}, "lots"),
         ({"cache_dir": __file__}, "is a file"),
+        ({"cache_dir_size": "roomy"}, "roomy"),
         ({"cache_size": 0}, "positive integer"),
     ],
 )
@@ -80,28 +81,3 @@ def test_a_bad_environment_variable_is_named(monkeypatch, flags):
 def test_metrics_gives_a_new_dict():
     lazyhlo.metrics().clear()
     assert lazyhlo.metrics().keys() >= {"compiles", "cache_hits", "executions", "aliased_bytes"}
-
-
-def test_a_pass_whose_helper_has_changed_runs_again():
-    runs = []
-
-    def note():
-        runs.append("old")
-
-    @dataclass(frozen=True)
-    class Note(ModulePass):
-        name = "note"
-
-        def apply(self, ctx, op):
-            note()
-
-    with lazyhlo.configure(passes=[Note()]):
-        assert_all(-filled(1), -1)
-    assert runs.pop() == "old"
-
-    def note():  # noqa: F811
-        runs.append("new")
-
-    with lazyhlo.configure(passes=[Note()]):
-        assert_all(-filled(1), -1)
-    assert runs == ["new"]

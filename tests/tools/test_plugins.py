@@ -1,6 +1,5 @@
 import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from xdsl.passes import ModulePass
 import lazyhlo
 from lazyhlo.extend import apply_passes, load_plugin
 from lazyhlo.passes import registry, universe
-from lazyhlo.passes.fingerprint import pipeline_fingerprint
 from lazyhlo.passes.pipeline import as_pipeline
 
 SCALE = """
@@ -155,39 +153,6 @@ def test_options_read_back(monkeypatch, pass_):
     monkeypatch.setitem(registry._outside, "options", (Options, __file__))
     assert as_pipeline(str(as_pipeline(pass_))).passes == (pass_,)
     assert as_pipeline("options{scale=2}").passes == (Options(2.0),)
-
-
-def test_the_fingerprint_follows_options_files_and_helpers(cli):
-    write("helper.py", "def limit():\n    return 1\n")
-    write(
-        "mine.py", "import helper\n" + Path(write_pass("if helper.limit() in {'a', 'b', 'c'}:\n    pass")).read_text()
-    )
-    code = "from lazyhlo.extend import *; from lazyhlo.passes.fingerprint import *; load_plugin('mine.py'); "
-    code += "print(pipeline_fingerprint('default,mine'))"
-
-    def here():
-        load_plugin("mine.py")
-        return pipeline_fingerprint("default,mine")
-
-    seen = [here()]
-    assert shell(f'{sys.executable} -c "{code}"').out.strip() == seen[0] == here()
-    write("helper.py", "def limit():\n    return 2\n")
-    seen.append(here())
-    sys.modules["helper"].limit = lambda: 3
-    seen.append(here())
-    write_pass(SUBTRACT_TO_ADD)
-    seen += [here(), *map(pipeline_fingerprint, [Options(), Options(2.0), None, "tuplify-params{threshold=1}"])]
-    assert len(set(seen)) == len(seen)
-
-
-def test_the_fingerprint_sees_code_that_has_no_file():
-    def fingerprint(constant, table):
-        cell = {"__name__": "cell", "ModulePass": ModulePass, "TABLE": table}
-        exec(f"class P(ModulePass):\n name = 'p'\n def apply(self, ctx, op): return TABLE, {constant}", cell)
-        return pipeline_fingerprint(cell["P"]())
-
-    assert fingerprint(1, {"a": 0.0}) == fingerprint(1, {"a": 0.0})
-    assert len({fingerprint(1, {"a": 0.0}), fingerprint(2, {"a": 0.0}), fingerprint(1, {"a": -0.0})}) == 3
 
 
 def test_xdsl_opt_runs_the_dialect_and_the_passes(cli):

@@ -18,6 +18,7 @@ from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.planning.plan import Plan
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import admit, check_alive, move
+from lazyhlo.runtime.assertions import ASSERTION_TYPE, check_assertions
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.targets import Target
 
@@ -66,7 +67,7 @@ class Executable:
             interface.parameters, devices, is_sharded and compiled.get_parameter_shardings()
         )
         self.result_shardings = interface.jax_shardings(
-            interface.results, devices, is_sharded and compiled.get_output_shardings()
+            interface.results + interface.assertions, devices, is_sharded and compiled.get_output_shardings()
         )
         self.launch = compiled.execute_sharded
         avals = _abstract_values(interface.parameter_types, self.parameter_shardings)
@@ -74,7 +75,8 @@ class Executable:
             (aval, sharding, jax_adapter.default_layout(aval.shape, aval.dtype, sharding))
             for aval, sharding in zip(avals, self.parameter_shardings, strict=True)
         ]
-        result_avals = _abstract_values(interface.result_types, self.result_shardings)
+        result_types = interface.result_types + (ASSERTION_TYPE,) * len(interface.assertions)
+        result_avals = _abstract_values(result_types, self.result_shardings)
         self.result_handlers = list(map(jax_adapter.result_handler, result_avals, self.result_shardings))
 
     @property
@@ -109,6 +111,9 @@ class Executable:
             # Two arrays share one buffer, which only XLA can see.
             self._copy_donors(buffers, self._donors)
             results = self.run_unchecked(buffers)
+        if assertions := self.interface.assertions:
+            check_assertions(assertions, results[-len(assertions) :])
+            del results[-len(assertions) :]
         if self._donors:
             caller = sys._getframe(1)
             site = (caller.f_code.co_filename, caller.f_lineno)
@@ -130,7 +135,10 @@ class Executable:
             suspects = range(len(arrays))
         for index in suspects:
             buffers[index] = admit(index, arrays[index], types[index], *expected[index][:2])
-        if self._donors and len(set(map(id, buffers))) < len(buffers):
+        if self.interface.assertions:
+            # A run that fails an assertion gives no results, so it must not take its inputs.
+            self._copy_donors(buffers, self._donors)
+        elif self._donors and len(set(map(id, buffers))) < len(buffers):
             # XLA refuses a buffer that is donated and also passed a second time.
             uses = Counter(map(id, buffers))
             self._copy_donors(buffers, [index for index in self._donors if uses[id(buffers[index])] > 1])

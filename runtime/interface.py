@@ -16,6 +16,7 @@ from lazyhlo.ir.signature import DEVICE, Port
 from lazyhlo.ir.syntax import read_entries, split_list
 from lazyhlo.ir.types import Tensor, Type, parse_type, types_of
 from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.assertions import count_plain_results
 from lazyhlo.runtime.meshes import to_jax_mesh, to_named_sharding
 
 # As in JAX, a token travels as an empty array.
@@ -31,29 +32,34 @@ class Interface:
     tupled: bool
     meshes: tuple[tuple[str, Mesh], ...]
     device_count: int
+    assertions: tuple[Port, ...]
+    """Further results, which the executable checks instead of returning them."""
 
     @staticmethod
     def of(module: ModuleOp) -> Interface:
         """Types must have been inferred."""
         graph = graph_of(module)
+        types, ports = types_of(graph.returned), result_ports(graph)
+        count = count_plain_results(ports, types)
         return Interface(
             _buffer_types(types_of(graph.body.args)),
             graph.signature.parameters,
-            _buffer_types(types_of(graph.returned)),
-            result_ports(graph),
+            _buffer_types(types[:count]),
+            ports[:count],
             graph.signature.tupled,
             tuple(meshes_of(module).items()),
             partition_count(module),
+            ports[count:],
         )
 
     def to_json(self) -> dict[str, Any]:
-        lists = ("parameter_types", "parameters", "result_types", "results")
+        lists = ("parameter_types", "parameters", "result_types", "results", "assertions")
         texts = {name: [str(item).strip() for item in getattr(self, name)] for name in lists}
         return vars(self) | texts | {"meshes": {name: str(mesh) for name, mesh in self.meshes}}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Interface:
-        texts = {*data["parameters"], *data["results"]}
+        texts = {*data["parameters"], *data["results"], *data["assertions"]}
         ports = {text: Port.read(read_entries(split_list(text or "{}", "{"))) for text in texts}
         return Interface(
             _buffer_types([parse_type(text) for text in data["parameter_types"]]),
@@ -63,15 +69,17 @@ class Interface:
             data["tupled"],
             tuple((name, Mesh.parse(text)) for name, text in data["meshes"].items()),
             data["device_count"],
+            tuple(ports[text] for text in data["assertions"]),
         )
 
     def free_results(self) -> list[bool]:
         """Whether the partitioner may choose each result's sharding. An aliased one must keep its parameter's."""
         aliased = {port.alias for port in self.parameters}
-        shardings = [parse_sharding(port.sharding) for port in self.results]
+        ports = self.results + self.assertions
+        shardings = [parse_sharding(port.sharding) for port in ports]
         return [
             index not in aliased and (sharding.is_open if sharding else port.sharding is None)
-            for index, (port, sharding) in enumerate(zip(self.results, shardings, strict=True))
+            for index, (port, sharding) in enumerate(zip(ports, shardings, strict=True))
         ]
 
     def jax_shardings(self, ports: Sequence[Port], devices: Sequence[Any], reported: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from lazyhlo.frontend.torch import autocast, failures, forks, hub_kernels, routing, serialization
+from lazyhlo.frontend.torch import autocast, device_module, forks, hub_kernels, recorder, routing, serialization
 from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.fallback import run_on_cpu
 from lazyhlo.frontend.torch.torch_adapter import DEVICE, NAME, hide_from_dynamo, print_from_cpu, serve_accelerator_calls
@@ -25,7 +25,9 @@ def sync(*, wait: bool = False) -> None:
     The execution runs in the background unless `wait` is set.
     """
     forks.require_open()
-    failures.step(wait=wait)
+    recorder.mark_step()
+    if wait:
+        recorder.wait()
 
 
 def _can_share_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -55,5 +57,5 @@ autocast.register(_aten, _every_op)
 serialization.register()
 forks.register()
 print_from_cpu()
-serve_accelerator_calls(lambda: sync(wait=True))
+serve_accelerator_calls(device_module.synchronize)
 device()

@@ -5,6 +5,7 @@ takes one entry on the tape. On the device, the graphs join the pending step lik
 call copies the inputs in and the results out.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,11 +16,11 @@ from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from lazyhlo.frontend.torch import failures, recorder, seeds
+from lazyhlo.frontend.torch import checking, recorder, seeds
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
 from lazyhlo.frontend.torch.backend import device
 from lazyhlo.frontend.torch.dtypes import numpy_dtype
-from lazyhlo.frontend.torch.errors import DeviceError
+from lazyhlo.frontend.torch.errors import CheckError, DeviceError
 from lazyhlo.frontend.torch.graphs import GraphFunction, Input, Interpreter, Output, view_of
 from lazyhlo.frontend.torch.storage import new_tensor
 from lazyhlo.frontend.torch.strides import View
@@ -35,7 +36,29 @@ def backend(module: torch.fx.GraphModule, example_inputs: Sequence[Any], **setti
         raise DeviceError(f"the lazyhlo backend takes no {' or '.join(settings)}; use lazyhlo.configure")
     device()
     capture = aot_autograd(fw_compiler=_compile_forward, bw_compiler=_compile, keep_inference_input_mutations=True)
-    return capture(module, example_inputs)  # type: ignore[no-any-return]
+    compiled = capture(module, example_inputs)
+
+    def call(*arguments: Any) -> Any:
+        with contextlib.suppress(CheckError):
+            return compiled(*arguments)
+        # The compiled graph has written nothing. Eager PyTorch makes the writes that come before the failing op.
+        return _eagerly(module, arguments)
+
+    return call
+
+
+def _eagerly(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Any:
+    """Run Dynamo's own graph. Its `with` blocks have become pairs of ops, of which an error would skip the second."""
+    interpreter, had_gradients = torch.fx.Interpreter(module), torch.is_grad_enabled()
+    interpreter.extra_traceback = False
+    try:
+        return interpreter.run(*arguments)
+    except BaseException:
+        for value in reversed(interpreter.env.values()):
+            if isinstance(value, torch.autocast | torch.inference_mode):
+                value.__exit__(None, None, None)
+        torch.set_grad_enabled(had_gradients)
+        raise
 
 
 def _compile_forward(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Run:
@@ -145,16 +168,22 @@ def _trace(interpreter: Interpreter, arguments: Sequence[Any]) -> Run:
     outputs = [
         (x, isinstance(x, Output), isinstance(x, Output) and x.view == wholes[x.storage]) for x in function.outputs
     ]
+    # An execution that settles a condition computes the graph's results too, so that the graph runs only once. Not so
+    # for a whole training step, which mostly updates its inputs: only `sync` can do that in place.
+    made = sum(layout.nbytes for layout in function.new_storages)
+    updated = sum(described[positions[number]].layout.nbytes for number in function.written)
+    early = len(function.new_storages) + len(function.written) if made >= updated else 0
 
     def run(arguments: Sequence[Any]) -> list[Any]:
         tensors = [arguments[position] for position in positions]
         seed = recorder.scalar(seeds.draw(None) if function.seeded else 0)
-        nodes = iter(traced.many([seed, *[tensor.untyped_storage().node for tensor in tensors]]))
+        recorded = traced.many([seed, *[tensor.untyped_storage().node for tensor in tensors]])
+        if count := len(function.failures):
+            checking.settle(recorded[-count:], function.failures, along_with=recorded[:early])
+        nodes = iter(recorded)
         tensors += [new_tensor(layout, next(nodes)) for layout in function.new_storages]
         for number in function.written:
             tensors[number].untyped_storage().node = next(nodes)
-        if function.checked:
-            failures.watch(next(nodes), "a compiled graph")
         return [
             tensors[x.storage] if exists else view_of(tensors[x.storage], x.view) if is_tensor else x
             for x, is_tensor, exists in outputs
@@ -179,7 +208,7 @@ def _from_elsewhere(run: Run, places: Sequence[torch.device | None], sees_storag
         if written or any(places):
             # One execution computes them all; the copies below then only move data.
             tensors = [x for x in results if isinstance(x, torch.Tensor)] + [copy for _, copy in written]
-            failures.compute([_node(tensor) for tensor in tensors])
+            recorder.compute([_node(tensor) for tensor in tensors])
         for x, copy in written:
             x.data.copy_(copy)
         fetched: dict[int, torch.Tensor] = {}

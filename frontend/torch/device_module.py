@@ -4,7 +4,7 @@ import contextlib
 
 import torch
 
-from lazyhlo.frontend.torch import failures
+from lazyhlo.frontend.torch import forks, recorder
 from lazyhlo.frontend.torch.seeds import get_rng_state, initial_seed, manual_seed, set_rng_state  # noqa: F401
 
 manual_seed_all = manual_seed
@@ -50,7 +50,9 @@ def stream(_stream: object) -> contextlib.AbstractContextManager[None]:
 
 
 def synchronize(device: object = None) -> None:
-    failures.step(wait=True)
+    forks.require_open()
+    recorder.mark_step()
+    recorder.wait()
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -13,6 +13,7 @@ from lazyhlo.frontend.torch.aten.table import NotRecordable
 from lazyhlo.frontend.torch.dtypes import to_numpy
 from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.modes import SCALAR_DTYPES, TAPE, Mode, current
+from lazyhlo.frontend.torch.overflow import MAGNITUDES, refuse_as_cpu_does
 from lazyhlo.frontend.torch.plans import Plan, make_plan
 from lazyhlo.frontend.torch.recorder import Traced
 from lazyhlo.frontend.torch.signatures import Call, Operator, describe, with_sliding_views
@@ -87,8 +88,8 @@ def _flatten(values: Any, names: Any, varying: Any, key: list[Any], operands: li
                 operands.append(storage.node)
                 layout = storage.layout
             except AttributeError:
-                operands.append(_from_host(value, mode))
-                layout = value.device
+                operand, layout = _from_host(value, mode)
+                operands.append(operand)
             key += layout, value.shape, value.stride(), value.storage_offset(), value.dtype
         elif kind is list or kind is tuple:
             if value and type(value[0]) is int:
@@ -98,15 +99,19 @@ def _flatten(values: Any, names: Any, varying: Any, key: list[Any], operands: li
                 _flatten(value, value, {}, key, operands, mode)
         elif varying and kind in SCALAR_DTYPES and value not in varying.get(names[position], (value,)):
             operands.append(mode.scalar(value))
-            key.append((kind,))
+            key.append((kind, MAGNITUDES[kind](value)))
         elif kind is not torch.Generator:
             key += kind, value
 
 
-def _from_host(tensor: Tensor, mode: Mode) -> Any:
+def _from_host(tensor: Tensor, mode: Mode) -> tuple[Any, Any]:
+    """The node of a tensor that is not on the device, and what stands for its layout in a signature."""
     if not tensor.is_cpu:
-        return None  # Planning refuses it.
-    return mode.upload(to_numpy(tensor)) if tensor.dim() else mode.scalar(tensor.item())
+        return None, tensor.device  # Planning refuses it.
+    if tensor.dim():
+        return mode.upload(to_numpy(tensor)), tensor.device
+    number = tensor.item()
+    return mode.scalar(number), MAGNITUDES[type(number)](number)
 
 
 def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, args: Sequence[Any], kwargs: Any) -> Any:
@@ -114,7 +119,10 @@ def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, arg
         operands.append(next(current.replayed).untyped_storage().node)
     elif plan.seeded:
         operands.append(mode.seed(kwargs.get("generator")))
-    nodes = iter(plan.function.many(operands))
+    recorded = plan.function.many(operands)
+    if plan.failures:
+        mode.check(list(recorded[-len(plan.failures) :]), plan.failures)
+    nodes = iter(recorded)
     if operator.in_place:
         result = args[0]
         result.untyped_storage().node = next(nodes)
@@ -123,8 +131,6 @@ def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, arg
         result = tuple(made) if plan.returns_tuple else made[0]
         for name in plan.writes:
             args[list(operator.defaults).index(name)].untyped_storage().node = next(nodes)
-    if plan.checked:
-        mode.watch(next(nodes), operator.name)
     return result
 
 
@@ -143,6 +149,12 @@ class _Planner:
         self.constant_offsets: dict[Call, set[tuple[int, ...]]] = {}
 
     def plan(self, call: Call, mode: Mode) -> Plan | None:
+        plan = self._shared(call, mode)
+        if plan is not None:
+            refuse_as_cpu_does(self.operator, call, [layout.dtype for layout in plan.results if layout])
+        return plan
+
+    def _shared(self, call: Call, mode: Mode) -> Plan | None:
         sliding, offsets = with_sliding_views(call)
         if not offsets or mode is not TAPE:
             return self._made(call, mode)

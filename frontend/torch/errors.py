@@ -11,5 +11,9 @@ class DeviceError(Error, RuntimeError):
     pass
 
 
-class DeviceIndexError(DeviceError, IndexError):
+class CheckError(DeviceError):
+    """An op cannot take the values that it was given."""
+
+
+class DeviceIndexError(CheckError, IndexError):
     pass

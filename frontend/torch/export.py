@@ -14,6 +14,7 @@ from lazyhlo.frontend.torch.dtypes import numpy_dtype, to_numpy
 from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.graphs import GraphFunction, Input, Interpreter, Output
 from lazyhlo.frontend.torch.results import layout_like
+from lazyhlo.runtime.assertions import mark_assertions
 
 
 class Exported(NamedTuple):
@@ -28,6 +29,7 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
 
     `state` holds the parameters, buffers and constants, after an int64 seed if the program draws random numbers.
     The graph's results are the new values of whatever the program mutates, then the program's tensor outputs.
+    Where PyTorch would raise for a value, such as an index out of range, running the graph raises too.
     """
     if not isinstance(program, torch.export.ExportedProgram):
         raise DeviceError(f"from_exported needs the result of torch.export.export, not a {type(program).__name__}")
@@ -40,7 +42,8 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
         storages = [*bases, *function.compute(seed, *bases)]
         layouts = [given.layout for given in inputs] + function.new_storages
         outputs = (output for output in function.outputs if isinstance(output, Output))
-        return [strides.read(storages[output.storage], layouts[output.storage], output.view) for output in outputs]
+        results = [strides.read(storages[output.storage], layouts[output.storage], output.view) for output in outputs]
+        return results + storages[len(storages) - len(function.failures) :]
 
     seed, types = np.array(0, np.int64), [Spec(x.layout.shape, numpy_dtype(x.layout.dtype)) for x in inputs]
     try:
@@ -51,7 +54,8 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
     kinds = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
     state = [to_numpy(held[spec.target].cpu()) for spec in program.graph_signature.input_specs if spec.kind in kinds]
     if function.seeded:
-        return Exported(recorder.graph_of(main, [Spec((), seed.dtype), *types]), [seed, *state])
+        graph, state = recorder.graph_of(main, [Spec((), seed.dtype), *types]), [seed, *state]
+    mark_assertions(graph, [failure.message for failure in function.failures])
     return Exported(graph, state)
 
 

@@ -15,7 +15,7 @@ def _refuse(*_args: Any) -> NoReturn:
     )
 
 
-_FORKED = modes.Mode(trace=_refuse, scalar=_refuse, upload=_refuse, read=_refuse, seed=_refuse, watch=_refuse)
+_FORKED = modes.Mode(trace=_refuse, scalar=_refuse, upload=_refuse, read=_refuse, seed=_refuse, check=_refuse)
 
 
 def _close_device() -> None:

@@ -95,7 +95,7 @@ def view_of(tensor: torch.Tensor, view: View) -> torch.Tensor:
 class GraphFunction:
     """A graph as a JAX function from its inputs' storages and a seed to its new and its written storages.
 
-    A last result is the code of the first check that failed, if there are checks. Tracing fills in the attributes.
+    Its last results are a condition for each of `failures`. Tracing fills in the attributes.
     """
 
     def __init__(self, interpreter: Interpreter, arguments: Sequence[Any]) -> None:
@@ -103,11 +103,12 @@ class GraphFunction:
         self.outputs: list[Any] = []
         self.new_storages: list[Layout] = []
         self.written: list[int] = []
-        self.checked = self.seeded = False
+        self.failures: list[checks.Failure] = []
+        self.seeded = False
 
     def compute(self, seed: Array, *bases: Array) -> tuple[Array, ...]:
         seed = seed.astype(jnp.uint64)
-        with modes.inline(seed), checks.collecting() as codes, torch.no_grad():
+        with modes.inline(seed), checks.collecting() as collected, torch.no_grad():
             tensors = [
                 view_of(new_tensor(given.layout, base), given.view)
                 for given, base in zip((x for x in self.arguments if isinstance(x, Input)), bases, strict=True)
@@ -128,6 +129,6 @@ class GraphFunction:
         new = storages[len(bases) :]
         self.new_storages = [storage.layout for storage in new]
         self.written = [number for number, base in enumerate(bases) if storages[number].node is not base]
-        self.checked = bool(codes)
+        self.failures = collected.failures
         nodes = [jnp.asarray(storage.node) for storage in (*new, *(storages[number] for number in self.written))]
-        return (*nodes, checks.first_failure(codes)) if codes else tuple(nodes)
+        return (*nodes, *collected.conditions)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from lazyhlo.frontend.torch import failures, recorder, seeds
+from lazyhlo.frontend.torch import checking, recorder, seeds
 from lazyhlo.frontend.torch.aten import checks
 from lazyhlo.frontend.torch.aten.random import random_bits
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
@@ -30,7 +30,7 @@ class Mode:
     upload: Callable[[np.ndarray], Any]
     read: Callable[[Any], np.ndarray]
     seed: Callable[[torch.Generator | None], Any]
-    watch: Callable[[Any, str], None]
+    check: Callable[[list[Any], list[checks.Failure]], None]
 
 
 def _trace_inline(function: Callable[..., Any], types: Sequence[Spec], _name: str) -> recorder.Traced:
@@ -54,9 +54,9 @@ TAPE = Mode(
     trace=recorder.trace,
     scalar=recorder.scalar,
     upload=recorder.upload,
-    read=failures.read,
+    read=recorder.read,
     seed=lambda generator: recorder.scalar(seeds.draw(generator)),
-    watch=failures.watch,
+    check=checking.settle,
 )
 INLINE = Mode(
     trace=_trace_inline,
@@ -64,7 +64,7 @@ INLINE = Mode(
     upload=np.array,
     read=_read_inline,
     seed=_seed_inline,
-    watch=lambda code, _name: checks.pass_on(code),
+    check=checks.pass_on,
 )
 
 

@@ -40,7 +40,7 @@ _UNCAST = frozenset({"index", "indices", "mask", "condition"})
 class Plan:
     """The function takes the operands, then a seed if `seeded`.
 
-    It gives the new results, then the written storages, then a code if `checked`.
+    It gives the new results, then the written storages, then a condition for each of `failures`.
     """
 
     function: Traced
@@ -49,7 +49,7 @@ class Plan:
     results: Sequence[Any]
     returns_tuple: bool
     writes: Sequence[str]
-    checked: bool
+    failures: list[checks.Failure]
     # Whether all that it does is to make one tensor, or to update one in place.
     is_simple: bool
 
@@ -61,9 +61,9 @@ def make_plan(operator: Operator, call: Call, mode: Mode) -> Plan:
     integers = seeded + sum(isinstance(operand, DeviceTensor) and bool(operand.sliding) for operand in operands)
     types = [operand.operand_type for operand in operands] + [Spec((), jnp.dtype("int64"))] * integers
     traced = mode.trace(function.compute, types, operator.name)
-    results, writes, checked = function.results, function.writes, function.checked
-    simple = len(results) + len(writes) == 1 and not (function.returns_tuple or seeded or checked or None in results)
-    return Plan(traced, seeded, results, function.returns_tuple, writes, checked, simple)
+    results, writes, failures = function.results, function.writes, function.failures
+    simple = len(results) + len(writes) == 1 and not (function.returns_tuple or seeded or failures or None in results)
+    return Plan(traced, seeded, results, function.returns_tuple, writes, failures, simple)
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
@@ -91,7 +91,7 @@ class _Function:
         self.returns_tuple = isinstance(meta, tuple | list)
         self.results: list[Layout | None] = []
         self.writes: list[str] = []
-        self.checked = False
+        self.failures: list[checks.Failure] = []
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         remaining = iter(inputs)
@@ -112,7 +112,7 @@ class _Function:
             return value if dtype is None or name in _UNCAST or name in self.rule.uncast else convert(value, dtype)
 
         arguments = {**self.operator.defaults, **substitute(self.call, load)}
-        with checks.collecting() as codes:
+        with checks.collecting() as (conditions, failures):
             values, updates = self._apply_rule(arguments, out=out, seed=seed)
         if self.operator.in_place:
             values, updates = values[:0], {self.call[0][0]: values[0]}
@@ -122,8 +122,8 @@ class _Function:
             tensor, base, offset = sources[name]
             value = _fit(value, tensor.view.shape, tensor.view.dtype)
             outputs.append(strides.write(base, tensor.layout, tensor.view, value, offset))
-        self.checked = bool(codes)
-        return (*outputs, checks.first_failure(codes)) if codes else tuple(outputs)
+        self.failures = [checks.Failure(error, f"{self.operator.name}: {message}") for error, message in failures]
+        return (*outputs, *conditions)
 
     def _first_result(self) -> Spec | None:
         """Without a meta kernel, the first tensor among the arguments stands in."""

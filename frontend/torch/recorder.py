@@ -4,23 +4,27 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+import jax
 import torch
 
-from lazyhlo.frontend import tracing
+from lazyhlo.frontend import jax_adapter, tracing
 from lazyhlo.frontend.torch.aten.table import Spec
 from lazyhlo.ir.module import Module
 from lazyhlo.runtime.inputs import scalar, upload
 from lazyhlo.runtime.metrics import TOTALS
-from lazyhlo.runtime.nodes import Node, position_of_node
+from lazyhlo.runtime.nodes import Node, Origin
 from lazyhlo.runtime.placing import sharded
-from lazyhlo.runtime.recording import record, record_all, skip_frames_in
+from lazyhlo.runtime.recording import record, record_all, running_line, skip_frames_in
 from lazyhlo.runtime.steps import compute, mark_step, read, wait
 
-__all__ = ["Node", "compute", "mark_step", "position_of_node", "read", "scalar", "sharded", "upload", "wait"]
+__all__ = ["Node", "compute", "mark_step", "read", "running_line", "scalar", "sharded", "upload", "wait"]
 
 skip_frames_in(os.path.dirname(torch.__file__))
 TOTALS.setdefault("fallbacks", 0)
+# What each recorded op computes, for `checking/` to reason about.
+JAXPRS: WeakKeyDictionary[Origin, Any] = WeakKeyDictionary()
 
 
 class Traced(NamedTuple):
@@ -33,7 +37,10 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Traced:
-    fragment = tracing.trace(function, [tracing.type_of_spec(spec) for spec in types], name)
+    with jax.enable_x64(True), jax_adapter.outside_any_trace():
+        staged = tracing.stage(function, types)
+    fragment = tracing.fragment_of(staged, name, True)
+    JAXPRS[fragment] = staged.jaxpr
     return Traced(functools.partial(record, fragment), functools.partial(record_all, fragment))
 
 

@@ -34,7 +34,8 @@ def _zeros_on_cpu(_name: str, operand: Operand) -> Any:
     return torch.zeros((), dtype=operand.view.dtype, device="cpu").expand(operand.view.shape)
 
 
-def _on(device: str, operator: Operator, arguments: dict[str, Any]) -> Any:
+def call_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Any:
+    """Run the functional op. A factory makes its result on `device`."""
     # An in-place op may have a default that its functional variant lacks.
     required = (argument.name for argument in schema(operator.functional).arguments if not argument.has_default_value())
     arguments = {name: operator.defaults[name] for name in required} | arguments
@@ -63,7 +64,7 @@ def _from_scale_model(operator: Operator, call: Call) -> Any:
         return torch.ones(view.extent, dtype=view.dtype, device="cpu").as_strided(view.shape, view.strides)
 
     try:
-        view = _resized(View.of(_on("cpu", operator, substitute(call, shrunk))), sizes.__getitem__)
+        view = _resized(View.of(call_on("cpu", operator, substitute(call, shrunk))), sizes.__getitem__)
     except Exception:
         return UNKNOWN
     return torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="meta")
@@ -83,14 +84,14 @@ def meta_result(operator: Operator, call: Call) -> Any:
     try:
         result = _from_scale_model(operator, call)
         if result is UNKNOWN:
-            result = _on("meta", operator, meta_arguments(call))
+            result = call_on("meta", operator, meta_arguments(call))
     except NotImplementedError:
         return UNKNOWN
     except Exception:
         result = UNKNOWN
     if result is UNKNOWN:
         # Meta kernels word their errors differently, and refuse some calls that are valid. CPU has the last word.
-        _on("cpu", operator, substitute(call, _zeros_on_cpu))
+        call_on("cpu", operator, substitute(call, _zeros_on_cpu))
         raise NotRecordable
     if operator.in_place:
         _check_in_place(operator, call[0][1], result)

@@ -72,6 +72,7 @@ class HostTensor:
 
     view: View
     number: type | None
+    value: Any = dataclasses.field(compare=False)
 
     @property
     def operand_type(self) -> Spec:
@@ -116,7 +117,8 @@ def _describe(operator: Operator, name: str, value: Any) -> Any:
                 f"Expected all tensors to be on the same device, but {operator.name} got '{name}' on {value.device}"
                 f" and others on {DEVICE}"
             )
-        return HostTensor(View.of(value), None if value.dim() else type(value.item()))
+        number = None if value.dim() else value.item()
+        return HostTensor(View.of(value), None if value.dim() else type(number), number)
     if isinstance(value, list | tuple):
         return tuple(_describe(operator, name, item) for item in value)
     if type(value) in SCALAR_DTYPES and name in operator.varying and value not in operator.varying[name]:

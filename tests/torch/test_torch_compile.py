@@ -1,6 +1,7 @@
 """`torch.compile` and `torch.export`."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import lazyhlo
+from lazyhlo.cli import run
 from lazyhlo.torch import fallbacks, from_exported, sync
 
 
@@ -109,6 +111,29 @@ def test_an_exported_program_takes_a_seed_and_returns_mutated_buffers():
     model(x)
     np.testing.assert_allclose(first[0], model[0].running_mean, atol=1e-6)
     assert not np.array_equal(first[-1], second[-1])
+
+
+def test_an_exported_program_raises_for_a_bad_index_and_keeps_its_inputs(tmp_path):
+    class Counts(nn.Module):
+        def forward(self, counts, ids):
+            return counts.index_put((ids,), counts[ids] + 1)
+
+    graph, _ = from_exported(torch.export.export(Counts(), (torch.zeros(3), torch.tensor([0]))))
+    executable = lazyhlo.compile(lazyhlo.parse(str(graph)), donate=[0])
+    (counts,) = executable(np.zeros(3, np.float32), np.array([-1]))
+    for each in (executable, lazyhlo.compile(lazyhlo.parse(executable.stablehlo))):
+        with pytest.raises(lazyhlo.Error, match=r"aten::index.* out of range .* size 3"):
+            each(counts, np.array([3]))
+    assert counts.tolist() == [0, 0, 1]
+
+    program, inputs, output = (str(tmp_path / name) for name in ("counts.mlir", "in.npz", "out.npz"))
+    Path(program).write_text(str(graph))
+    np.savez(inputs, counts, np.array([3]))
+    assert run.main([program, "--inputs", inputs, "--output", output]) == 1
+    assert not Path(output).exists()
+    np.savez(inputs, counts, np.array([2]))
+    assert run.main([program, "--inputs", inputs, "--output", output]) == 0
+    assert [array.tolist() for array in np.load(output).values()] == [[0, 0, 2]]
 
 
 def test_export_names_what_it_cannot_take():

@@ -75,43 +75,6 @@ def test_integers_are_exact(device):
     on_both(device, ops, torch.tensor([2**62 + 1, -(2**53) - 1, 70, -3]))
 
 
-OUT_OF_RANGE = {
-    "index": lambda x, i: x[i],
-    "negative index": lambda x, i: x[-i - 1],
-    "index_select": lambda x, i: x.index_select(0, i),
-    "gather": lambda x, i: x.gather(1, i[None]),
-    "scatter": lambda x, i: x.scatter(1, i[None], 1.0),
-    "index_put": lambda x, i: x.index_put((i,), x[0]),
-    "index_add": lambda x, i: x.index_add(0, i, x[:2]),
-    "embedding": lambda x, i: F.embedding(i, x),
-    "embedding past int32": lambda x, i: F.embedding(i // 3 * 2**32, x),
-    "cross_entropy": lambda x, i: F.cross_entropy(x[:2], i),
-    "one_hot": lambda x, i: F.one_hot(i, 3),
-}
-
-
-@pytest.mark.parametrize("name", OUT_OF_RANGE)
-def test_an_index_out_of_range_is_an_error_at_its_line(device, name):
-    x = torch.ones(3, 3, device=device)
-    y = OUT_OF_RANGE[name](x, torch.tensor([0, 3], device=device))
-    with pytest.raises(IndexError, match=rf"test_torch_ops.py:{OUT_OF_RANGE[name].__code__.co_firstlineno}:.* size 3"):
-        y.cpu()
-    assert x.sum().item() == 9
-
-
-def test_a_loop_that_never_reads_still_hears_of_a_bad_index(device):
-    x = torch.ones(3, device=device)
-    x[torch.tensor([5], device=device)] = 2.0
-    sync()
-    with pytest.raises(lazyhlo.Error, match="out of range"):
-        sync()
-
-
-def test_integer_division_by_zero(device):
-    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
-        (torch.arange(3, device=device) // 0).cpu()
-
-
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

@@ -1,57 +1,64 @@
-"""Conditions on values, which a rule states and the graph evaluates.
+"""Conditions on values, which a rule states and `checking/` settles.
 
 XLA clamps an index that is out of range and gives some number for an integer divided by zero, where PyTorch raises.
-A rule calls `require`, and its op gains a result: the code of the first condition that failed, or 0.
+Each time that a rule calls `require`, its op gains a result that says whether the condition holds.
 """
 
 import contextlib
-import functools
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from lazyhlo.frontend.torch.aten.table import Cast, rule
-from lazyhlo.frontend.torch.errors import DeviceError, DeviceIndexError
-
-FAILURES: dict[int, tuple[type[DeviceError], str]] = {}
-_codes: ContextVar[list[jax.Array]] = ContextVar("codes")
+from lazyhlo.frontend.torch.errors import CheckError, DeviceIndexError
 
 
-def require(holds: jax.Array, message: str, error: type[DeviceError] = DeviceError) -> None:
-    # The code is a constant of the graph, so it must be the same in every process that shares a cache directory.
-    code = zlib.crc32(message.encode()) >> 1 | 1
-    FAILURES[code] = error, message
-    pass_on(jnp.where(jnp.all(holds), jnp.int32(0), jnp.int32(code)))
+class Failure(NamedTuple):
+    """What to raise if a condition is false."""
+
+    error: type[CheckError]
+    message: str
+
+
+class Checks(NamedTuple):
+    conditions: list[jax.Array]
+    failures: list[Failure]
+
+
+_collected: ContextVar[Checks] = ContextVar("checks")
+
+
+def require(holds: Any, message: str, error: type[CheckError] = CheckError) -> None:
+    """`holds` is a Python bool if it is about arguments that are constants."""
+    if holds is not True:
+        pass_on([jnp.all(holds)], [Failure(error, message)])
 
 
 def require_in_range(index: jax.Array, size: int, *, wrap: bool = False) -> jax.Array:
     """Check `index` against a dimension of `size`. With `wrap`, negative indices count from the end."""
     index = index if index.dtype.itemsize >= 4 else index.astype(jnp.int32)
-    if wrap:
-        index = jnp.where(index < 0, index + size, index)
-    require((index >= 0) & (index < size), f"an index is out of range for a dimension of size {size}", DeviceIndexError)
-    return index
+    in_range = (index >= (-size if wrap else 0)) & (index < size)
+    require(in_range, f"an index is out of range for a dimension of size {size}", DeviceIndexError)
+    return jnp.where(index < 0, index + size, index) if wrap else index
 
 
-def pass_on(code: jax.Array) -> None:
-    _codes.get().append(code)
+def pass_on(conditions: list[jax.Array], failures: list[Failure]) -> None:
+    checks = _collected.get()
+    checks.conditions.extend(conditions)
+    checks.failures.extend(failures)
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[list[jax.Array]]:
-    codes: list[jax.Array] = []
-    token = _codes.set(codes)
+def collecting() -> Iterator[Checks]:
+    checks = Checks([], [])
+    token = _collected.set(checks)
     try:
-        yield codes
+        yield checks
     finally:
-        _codes.reset(token)
-
-
-def first_failure(codes: Sequence[jax.Array]) -> jax.Array:
-    return functools.reduce(lambda first, later: jnp.where(first != 0, first, later), codes)
+        _collected.reset(token)
 
 
 @rule("_assert_async", cast=Cast.NONE)

@@ -1,4 +1,4 @@
-"""Gathers, scatters and embeddings. Every index is checked; one out of range reads NaN and writes nothing."""
+"""Gathers, scatters and embeddings. Every index is checked."""
 
 from collections.abc import Sequence
 from typing import Any

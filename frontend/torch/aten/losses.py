@@ -18,13 +18,14 @@ def _targets(x: Array, target: Array, weight: Array | None, ignored: int) -> tup
     axis = min(x.ndim - 1, 1)
     target = target.astype(jnp.int64).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
     counts = target != ignored
-    classes = require_in_range(jnp.where(counts, target, 0), x.shape[axis])
+    classes = jnp.where(counts, target, 0)
     return axis, classes, jnp.where(counts, 1 if weight is None else weight[classes], 0).astype(x.dtype), counts
 
 
 @rule("nll_loss_forward nll_loss2d_forward", uncast=("target",))
 def nll_loss(x: Array, target: Array, weight: Array | None, reduction: int, ignored: int) -> tuple[Array, Array]:
     axis, classes, weights, counts = _targets(x, target, weight, ignored)
+    require_in_range(classes, x.shape[axis])
     losses = jnp.where(counts, -jnp.take_along_axis(x, classes, axis, mode="fill") * weights, 0)
     if reduction == _NONE:
         return losses, jnp.zeros((), x.dtype) if axis else weights.sum()

@@ -118,7 +118,8 @@ def multinomial(weights: Array, count: int, replacement: bool, *, seed: Array) -
         return lax.top_k(weights / -jnp.log(_open_unit(seed, weights.shape, jnp.float64)), count)[1]
     totals = jnp.cumsum(weights, -1)
     draws = _open_unit(seed, (*weights.shape[:-1], count), jnp.float64) * totals[..., -1:]
-    return jnp.vectorize(jnp.searchsorted, signature="(n),(m)->(m)")(totals, draws)
+    found = jnp.vectorize(jnp.searchsorted, signature="(n),(m)->(m)")(totals, draws)
+    return jnp.minimum(found, weights.shape[-1] - 1)
 
 
 def _inverted(quantile: Callable[..., Array]) -> Callable[..., Array]:

@@ -66,8 +66,7 @@ class Job:
     def read(arguments: argparse.Namespace, sources: Sources) -> "Job":
         data = sources.read(arguments.file)
         archive = None if arguments.inputs is None else InputArchive(arguments.inputs)
-        platform = arguments.target.partition(":")[0]
-        module = read_any(data, display_name(arguments.file), archive.shapes if archive else None, platform)
+        module = read_any(data, display_name(arguments.file), archive.shapes if archive else None)
         mark_donated(module, arguments.donate)
         # A token travels as an empty array.
         types = [

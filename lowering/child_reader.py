@@ -1,4 +1,4 @@
-"""Reading in a process of its own what could crash MLIR: bytecode, where one damaged byte often does, and some text.
+"""Reading in a process of its own what could crash jaxlib: bytecode, HLO, and some StableHLO text.
 
 The process stays for later files, and ends when this one does.
 """
@@ -18,7 +18,7 @@ from lazyhlo.ir.cursor import Cursor
 from lazyhlo.ir.errors import Error
 
 _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); import {__name__} as reader; reader.serve()"
-_BYTECODE, _TEXT, _REFUSAL = b"B", b"T", b"R"
+_BYTECODE, _TEXT, _HLO, _REFUSAL = b"B", b"T", b"H", b"R"
 # Valid programs seldom hold these, so they seldom wait for the process to start.
 _HAZARDS = {
     re.compile(
@@ -38,6 +38,12 @@ def to_generic_text(data: bytes, file: str) -> str:
         reason = answer.decode(errors="replace") or "MLIR's reader crashed on it"
         raise Error(f"{file} is cut off, damaged, or from a newer StableHLO: {reason}")
     return answer.decode()
+
+
+def convert_hlo(text: str) -> tuple[bool, str]:
+    """Whether HLO text could be converted, and the generic text or else XLA's complaint. A crash leaves none."""
+    kind, answer = _ask(_HLO, text.encode(errors="replace"))
+    return kind == _TEXT, answer.decode(errors="replace")
 
 
 def check_survives_parsing(text: str, file: str, first_line: int) -> None:
@@ -95,10 +101,12 @@ def serve() -> None:
         try:
             if request[0] == _BYTECODE:
                 kind, answer = _TEXT, mlir.generic_text(mlir.parse_bytecode(request[1]))
+            elif request[0] == _HLO:
+                kind, answer = _TEXT, mlir.generic_text(mlir.parse_hlo(request[1].decode()))
             else:
                 mlir.parse_text(request[1].decode(), "")
                 kind, answer = _TEXT, ""
-        except (Error, UnicodeDecodeError) as error:
+        except (Error, RuntimeError, UnicodeDecodeError) as error:
             kind, answer = _REFUSAL, str(error)
         faulthandler.cancel_dump_traceback_later()
         _send(sys.stdout.buffer, kind, answer.encode(errors="replace"))

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import LocationAttr
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.syntax import STRING, read_entries, read_name, scan_list
 from lazyhlo.ir.types import Type, parse_type
-from lazyhlo.ir.xdsl_adapter import location_at
+from lazyhlo.ir.xdsl_adapter import location_at, position_at
 from lazyhlo.lowering.mlir import position_in
 
 _LOCATION_ALIAS = re.compile(rf"{STRING}|(#loc[0-9]*)\b")
@@ -104,5 +104,12 @@ class GenericForm:
 
     def read_block_arguments(self, line: str) -> dict[str, Type]:
         """Read `^bb0(%name: type loc(...), ...):`."""
-        arguments = (item.partition(": ") for item in scan_list(line, line.index("("))[0]) if "(" in line else ()
-        return {name: parse_type(self.expand(rest.partition(" loc(")[0])) for name, _, rest in arguments}
+        arguments = {}
+        for item in scan_list(line, line.index("("))[0] if "(" in line else ():
+            name, _, rest = item.partition(": ")
+            type_text, _, location = rest.partition(" loc(")
+            try:
+                arguments[name] = parse_type(self.expand(type_text))
+            except Error as error:
+                raise Error(error.message, position_at(self._resolve(location) or self._no_position)) from None
+        return arguments

@@ -21,11 +21,16 @@ from lazyhlo.ir.types import Foreign, FunctionType, Tensor, Type, types_of
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import append_op, paused_gc, position_at
 from lazyhlo.lowering import attributes, mlir
+from lazyhlo.lowering.diagnosis import HLO_DIALECTS, foreign_dialect
 from lazyhlo.lowering.entry import ImportedFunction, assemble_module
 from lazyhlo.lowering.generic_form import GenericForm, OpText
 
 _OP = re.compile(r' *(?:(%[^ :]+)(?::([0-9]+))? = )?"([^"]+)"\(([^)]*)\)')
 _OPENS_REGION = " ({"
+_SEVERAL_BLOCKS = (
+    "a function or region with several blocks is not StableHLO; write its branches as stablehlo.if, case or while"
+)
+_SEVERAL_MODULES = "this is in a module that stands inside or beside another; a program is one module, so keep only one"
 # Conversion from HLO leaves these on any op. XLA chooses layouts afresh.
 _LAYOUT_HINTS = ("xla_shape", "result_layout", "source_layout")
 
@@ -72,7 +77,9 @@ class _Importer:
             if line.startswith("}"):
                 return block, line
             if not line.startswith("^bb0"):
-                raise Error(f"{self.form.file} has a region of several blocks, which StableHLO does not allow")
+                # A label has no location, but the next op without regions has one on its own line.
+                following = next(each for each in self.lines if _OP.match(each) and not each.endswith(_OPENS_REGION))
+                raise Error(_SEVERAL_BLOCKS, position_at(self.form.split_location(following)[1]))
             arguments = self.form.read_block_arguments(line)
             block = Block(arg_types=[type_.attr for type_ in arguments.values()])
             self.values.update(zip(arguments, block.args, strict=True))
@@ -94,6 +101,11 @@ class _Importer:
             if name == "func.func" and depth < 0:
                 self.add_function(text, regions[0], location)
                 return
+            if text.startswith("[^"):
+                raise Error(f"{name} jumps to another block: {_SEVERAL_BLOCKS}")
+            if regions and (depth < 0 or name.partition(".")[0] not in HLO_DIALECTS):
+                is_nested = name in ("builtin.module", "func.func")
+                raise Error(_SEVERAL_MODULES if is_nested else foreign_dialect(name.partition(".")[0]))
             operands = [*map(self.values.__getitem__, operand_names.split(", "))] if operand_names else []
             key = (name, text, tuple(map(region_type, regions)) if regions else ())
             attrs, result_types = self.known.get(key) or self.known.setdefault(
@@ -142,6 +154,9 @@ def _as_record(
     regions: tuple[FunctionType, ...],
 ) -> Attrs | None:
     """None for a use of the op that its record does not describe, such as one on dynamic shapes."""
+    # A composite's regions are for a compiler that knows its name, and must reach it.
+    if record.callee and regions:
+        return None
     if not record.keeps_any_attribute:
         texts = {name: text for name, text in texts.items() if name not in _LAYOUT_HINTS}
     try:

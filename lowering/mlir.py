@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
@@ -65,7 +66,7 @@ def parse_text(text: str, file: str, first_line: int = 1, keep_locations: bool =
     is_in_file = failure.position is not None and failure.position.file == file and failure.position.line > 0
     if not (is_in_file or keep_locations) and "loc(" in text:
         try:
-            ir.Module.parse(_without_locations(text), _new_context())
+            ir.Module.parse(without_locations(text), _new_context())
         except ir.MLIRError as error:
             failure = _first_diagnostic(error, file)
     raise failure
@@ -88,6 +89,17 @@ def parse_bytecode(data: bytes) -> Any:
     except (ir.MLIRError, ValueError) as error:
         reason = _first_diagnostic(error, "").message if isinstance(error, ir.MLIRError) else str(error)
         raise Error(excerpt((messages[0] if messages else reason).partition("\n")[0], 300)) from None
+
+
+def parse_hlo(text: str) -> Any:
+    """Convert HLO text, or raise. XLA checks little and aborts on much, so `child_reader.py` calls it."""
+    from jaxlib import _hlo, _jax
+
+    bytecode = _jax.mlir.hlo_to_stablehlo(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    try:
+        return ir.Module.parse(bytecode, _new_context())
+    except ir.MLIRError as error:
+        raise Error(_first_diagnostic(error, _UNNAMED_SOURCE).message) from None
 
 
 def generic_text(module: Any) -> str:
@@ -138,6 +150,18 @@ def with_parameter_types(module: Any, types: Sequence[str], file: str) -> Any:
     return ir.Module.parse(refined, _new_context())
 
 
+def interpret(text: str, inputs: Sequence[np.ndarray[Any, Any]]) -> list[np.ndarray[Any, Any]]:
+    """Run a program with StableHLO's reference interpreter, which shares no code with XLA."""
+    module = parse_text(text, "<stablehlo>")
+    with module.context, ir.Location.unknown():
+        types = [argument.type for argument in module.body.operations[0].arguments]
+        constants = [
+            ir.DenseElementsAttr.get(np.array(array, order="C"), type=type_.element_type, shape=type_.shape)
+            for array, type_ in zip(inputs, types, strict=True)
+        ]
+        return [np.array(ir.DenseElementsAttr(result)) for result in stablehlo.eval_module(module, constants)]
+
+
 def position_in(location_text: str, file: str) -> Position | None:
     """The first file position in an MLIR location. For a call stack that is the innermost frame."""
     match = _FILE_POSITION.search(location_text)
@@ -159,7 +183,7 @@ def _first_diagnostic(error: Any, file: str) -> Error:
     return Error(message, position_in(str(diagnostic.location), file) or Position(file, 0, 0))
 
 
-def _without_locations(text: str) -> str:
+def without_locations(text: str) -> str:
     """`text` with spaces in place of its locations, so that everything else keeps its line and column."""
     pieces, kept_to = [], 0
     for match in _LOCATION.finditer(text):

@@ -24,6 +24,7 @@ from lazyhlo.runtime.budget import OutOfMemoryError, compile_within
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.interface import Interface
+from lazyhlo.runtime.platforms import settle_platform
 from lazyhlo.runtime.support import check_support
 from lazyhlo.runtime.targets import Target, as_target
 
@@ -62,6 +63,7 @@ def compile_in_place(
     module: ModuleOp, passes: PipelineLike, builder: "Builder", budget: int | None = None
 ) -> Executable:
     """`compile` for a valid module that the caller gives up."""
+    settle_platform(module, builder.target)
     steps = as_pipeline(passes).passes
     budgets = {index: parse_size(step.budget) for index, step in enumerate(steps) if isinstance(step, FitMemory)}
     first = min(budgets, default=len(steps))

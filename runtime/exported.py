@@ -4,19 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import numpy as np
 
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.errors import Error, excerpt, plural
 from lazyhlo.ir.module import Module, graph_of
+from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.types import Tensor
 from lazyhlo.lowering.sources import Shapes, read_program
+from lazyhlo.runtime.platforms import restrict_to_platforms
 
-_PLATFORM_NAMES = {"gpu": ("cuda", "rocm")}
 
-
-def read_exported(data: bytes, file: str, input_shapes: Shapes | None, platform: str) -> Module:
+def read_exported(data: bytes, file: str, input_shapes: Shapes | None) -> Module:
     try:
         exported = jax.export.deserialize(bytearray(data))
     except Exception as error:  # A damaged flatbuffer can fail in any way.
@@ -35,8 +34,10 @@ def read_exported(data: bytes, file: str, input_shapes: Shapes | None, platform:
     graph = graph_of(module)
     ports = list(graph.signature.parameters)
     if has_platform_index:
-        _fix_platform(module, exported.platforms, platform, file)
+        _replace_platform_argument(module, exported.platforms)
         del ports[0]
+    if not any(check == jax.export.DisabledSafetyCheck.platform() for check in exported.disabled_safety_checks):
+        restrict_to_platforms(module, exported.platforms)
     for index in sorted(set(range(len(avals))) - set(kept)):
         type_ = _unused_parameter_type(avals[index], index, input_shapes)
         graph.body.insert_arg(type_.attr, token_count + index)
@@ -45,17 +46,13 @@ def read_exported(data: bytes, file: str, input_shapes: Shapes | None, platform:
     return module
 
 
-def _fix_platform(module: Module, platforms: tuple[str, ...], platform: str, file: str) -> None:
-    matching = [index for index, name in enumerate(platforms) if name in _PLATFORM_NAMES.get(platform, (platform,))]
-    if not matching:
-        raise Error(f"{file} was exported for {' and '.join(platforms)}, not for {platform}")
+def _replace_platform_argument(module: Module, platforms: tuple[str, ...]) -> None:
     graph = graph_of(module)
     argument, first = graph.body.args[0], graph.body.first_op
     assert first is not None
-    dtype = dtypes.NUMPY[str(argument.type.element_type)]  # type: ignore[attr-defined]
-    constant = ops.ConstantOp.build(value=np.array(matching[0], dtype), location=graph.location)
-    graph.body.insert_op_before(constant, first)
-    argument.replace_all_uses_with(constant.result)
+    fields = {"platforms": ",".join(platforms), "dtype": tensor_of(argument).dtype}
+    graph.body.insert_op_before(index := ops.PlatformIndexOp.build(location=graph.location, **fields), first)
+    argument.replace_all_uses_with(index.result)
     graph.body.erase_arg(argument)
 
 

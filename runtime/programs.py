@@ -18,7 +18,7 @@ show_graphs_in_notebooks()
 
 
 def load(path: str | os.PathLike[str], *, input_shapes: Shapes | None = None) -> Module:
-    """Read lazy text, or StableHLO in any of its forms. `input_shapes` settles dynamic dimensions."""
+    """Read lazy text, HLO text, or StableHLO in any of its forms. `input_shapes` settles dynamic dimensions."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes a path, not a {type(path).__name__}; lazyhlo.parse takes text or bytes")
     return read_any(read_file(os.fspath(path)), display_name(os.fspath(path)), input_shapes)
@@ -32,15 +32,12 @@ def parse(text: str | bytes, *, input_shapes: Shapes | None = None) -> Module:
     return read_any(text if isinstance(text, str) else bytes(text), "<text>", input_shapes)
 
 
-def read_any(
-    source: str | bytes, file: str, input_shapes: Shapes | None = None, platform: str = "cpu", first_line: int = 1
-) -> Module:
-    """`platform` chooses among those of a `jax.export` that was made for several."""
+def read_any(source: str | bytes, file: str, input_shapes: Shapes | None = None, first_line: int = 1) -> Module:
     # A jax.export is a flatbuffer without a signature, around a portable artifact.
     if isinstance(source, bytes) and b"\0" in source[:4] and source.find(BYTECODE_MAGIC, 1) > 0:
         from lazyhlo.runtime.exported import read_exported
 
-        return read_exported(source, file, input_shapes, platform)
+        return read_exported(source, file, input_shapes)
     try:
         return read_program(source, file, input_shapes=input_shapes, first_line=first_line)
     except Error as error:

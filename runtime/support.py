@@ -14,6 +14,7 @@ from lazyhlo.ir.partitioning import module_count, partition_count
 from lazyhlo.ir.syntax import quote
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import position_of
+from lazyhlo.lowering.diagnosis import HLO_DIALECTS, foreign_dialect
 from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
 from lazyhlo.runtime.targets import Target
 
@@ -54,12 +55,24 @@ def _check_op(op: LazyOp, target: Target, device_count: int, callback_count: int
     groups = getattr(op.attrs, "replica_groups", None) or getattr(op.attrs, "source_target_pairs", None)
     if isinstance(groups, tuple) and (highest := max(map(max, filter(None, groups)), default=0)) >= device_count:
         raise Error(f"{op.name} involves process {highest}, but the program runs on {plural(device_count, 'device')}")
+    if isinstance(op, ops.OpaqueOp):
+        _check_dialect(op)
     if isinstance(op, ops.TransferOp):
         target.check_space(op.attrs.space)
     elif op.name in _NEED_A_PEER and target.platform == "cpu":
         raise Error(f"{op.name} talks to a host that lazyhlo does not provide on {target.name}")
     elif _callbacks_needed(op) > callback_count:
         raise Error(_ABSENT_FUNCTION)
+
+
+def _check_dialect(op: ops.OpaqueOp) -> None:
+    """Of MLIR's own dialects, XLA takes only what computes shapes."""
+    name = op.attrs.op_name
+    dialect = name.partition(".")[0]
+    is_for_shapes = dialect in ("builtin", "shape", "tensor") or name in ("arith.constant", "arith.index_cast")
+    is_scalar = dialect == "arith" and not any(isinstance(type_, Tensor) for type_ in types_of(op.results))
+    if dialect not in HLO_DIALECTS and not is_for_shapes and not is_scalar:
+        raise Error(f"{name}: {foreign_dialect(dialect)}")
 
 
 def _check_axis_names(op: ops.MeshOp) -> None:

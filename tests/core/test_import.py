@@ -1,4 +1,5 @@
 import io
+import re
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,11 @@ from jaxlib.mlir.dialects import stablehlo
 from programs import bits, in_new_process, run_on_jaxlib, stablehlo_of
 
 import lazyhlo
+from lazyhlo.extend import apply_passes
 from lazyhlo.ir import limits
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.xdsl_adapter import position_of
+from lazyhlo.runtime.targets import Target
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 F = "tensor<2xf32>"
@@ -141,6 +144,85 @@ def test_an_export_takes_the_functions_own_arguments():
     with pytest.raises(lazyhlo.Error, match=r"dimension 0 of parameter \d, tensor<\?x3xf32>, is dynamic"):
         lazyhlo.parse(exported.serialize())
     assert bits(run(exported.serialize(), X, X, input_shapes=[(2, 3), (2, 3)])) == bits([X.reshape(-1) * 2])
+
+
+def by_platform(x):
+    return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, cuda=lambda x: jnp.cumsum(x), rocm=lambda x: x + 3)
+
+
+def test_an_export_takes_the_branch_of_the_target_that_it_is_compiled_for():
+    x, stand_in = PAIR[1], Target("gpu", tuple(jax.devices()))
+    graph = lazyhlo.parse(jax.export.export(jax.jit(by_platform), platforms=["rocm", "cuda", "cpu"])(x).serialize())
+    for each in (graph, lazyhlo.parse(str(apply_passes(graph)))):
+        assert lazyhlo.compile(each)(x)[0].tolist() == [11, 21]
+        assert lazyhlo.compile(each, target=stand_in)(x)[0].tolist() == [10, 30]
+
+
+@pytest.mark.parametrize("platforms", [["cuda"], ["cuda", "tpu"]])
+def test_an_export_for_other_platforms_loads_but_is_not_compiled(platforms):
+    graph = lazyhlo.parse(jax.export.export(jax.jit(jnp.cumsum), platforms=platforms)(PAIR[0]).serialize())
+    with pytest.raises(lazyhlo.Error, match=f"exported for {' and '.join(platforms)}, not for cpu"):
+        lazyhlo.compile(lazyhlo.parse(str(graph)))
+
+
+def test_an_export_without_the_platform_check_is_compiled_anywhere():
+    options = {"platforms": ["cuda"], "disabled_checks": [jax.export.DisabledSafetyCheck.platform()]}
+    assert bits(run(jax.export.export(jax.jit(jnp.negative), **options)(X).serialize(), X)) == bits([-X])
+
+
+def main_of(body, type_=F):
+    return f"func.func @main(%x: {type_}) -> {type_} {{\n{body}\nreturn %x : {type_} }}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (main_of("cf.br ^next\n^next:"), ":2:1: error: cf.br jumps to another block"),
+        (main_of('cf.br ^next loc("model.py":70:1)\n^next:'), ":2:1: error: cf.br jumps to another block"),
+        (main_of(f"return %x : {F}\n^never:"), ":4:1: error: a function or region with several blocks"),
+        (main_of(f"%0 = tosa.abs %x : ({F}) -> {F}"), ":2:6: error: the dialect 'tosa'"),
+        (main_of(f'%0 = "linalg.abs"(%x) : ({F}) -> {F}'), ":2:18: error: the dialect 'linalg'"),
+        (main_of(f"%0 = arith.addf %x, %x : {F}"), ":2:6: error: arith.addf: the dialect 'arith'"),
+        (main_of("", "!torch.vtensor<[2],f32>"), ":1:28: error: the dialect 'torch'"),
+        (main_of("", "tensor<2xindex>"), ":1:17: error: tensor<2xindex> has the element type 'index'"),
+        (main_of("", "tensor<*xf32>"), ":1:1: error: the rank of parameter 0"),
+        ("\nllvm.func @main() { llvm.return }", ":2:1: error: the dialect 'llvm'"),
+        ("\nmodule {}", ":2:1: error: the program has no function"),
+        ("\nfunc.func private @main()", ":2:1: error: @main is declared without a body"),
+        (f"module {{\n{main_of('')} }}\n" * 2, ":2:1: error: this is in a module that stands inside or beside another"),
+    ],
+)
+def test_valid_mlir_that_is_no_program_is_refused_at_its_place(text, message):
+    with pytest.raises(lazyhlo.Error, match=re.escape(f"<text>{message}")):
+        lazyhlo.compile(lazyhlo.parse(text))
+
+
+PASTES = {
+    "fence": (lambda text: f"Like this:\n```\n{text}```\n", ":2:1: .*Markdown code fence"),
+    "closing fence": (lambda text: f"{text}\n```", "Markdown code fence"),
+    "colour": (lambda text: text.replace("f32", "\x1b[1;32mf32\x1b[0m"), ":[12]:.*colour code"),
+    "prompt": (lambda text: f">>> print(program)\n{text}", ":1:1: .*prompt"),
+    "numbers": (
+        lambda text: "".join(f" {n}  {line}" for n, line in enumerate(text.splitlines(True))),
+        ":1:2: .*line n",
+    ),
+    "quotation": (lambda text: "".join(f"> {line}" for line in text.splitlines(True)), ":1:1: .*quotation"),
+    "quotes": (lambda text: re.sub('"(.*?)"', "\u201c\\1\u201d", text), '"smart"'),
+    "spaces": (lambda text: text.replace("\n ", "\n\u00a0"), ":1: .*non-breaking"),
+    "repr": (repr, ":1:1: .*quoted Python string"),
+}
+
+
+@pytest.mark.parametrize("paste", PASTES)
+def test_a_bad_paste_is_named(paste):
+    spoil, message = PASTES[paste]
+    stablehlo_text = main_of(f'  %0 = stablehlo.custom_call @f(%x) {{backend_config = "a"}} : ({F}) -> {F}')
+    hlo = 'ENTRY e {\n  x = f32[2] parameter(0)\n  ROOT y = f32[2] custom-call(x), custom_call_target="f"\n}\n'
+    # Lazy text takes any kind of space, and keeps an attribute's text as it is.
+    lazy = [] if paste in ("quotes", "spaces") else [str(lazyhlo.parse(stablehlo_text))]
+    for text in (stablehlo_text + "\n", hlo, *lazy):
+        with pytest.raises(lazyhlo.Error, match=message):
+            lazyhlo.parse(spoil(text))
 
 
 def test_dynamic_dimensions_are_refined_or_named():

@@ -17,7 +17,7 @@ from lazyhlo.ir.op import RECORDS, LazyOp, infer, region_type
 from lazyhlo.ir.ops.kernel import KERNEL_MARK
 from lazyhlo.ir.ops.memory import KEEP_MARK, PLACEMENT_KEY, PLACEMENT_TARGET
 from lazyhlo.ir.syntax import read_entries, read_name, show_entries, split_list, unquote
-from lazyhlo.ir.types import Foreign, FunctionType, Tensor, Type, types_of
+from lazyhlo.ir.types import Foreign, FunctionType, Tensor, Type, show_types, types_of
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import append_op, paused_gc, position_at
 from lazyhlo.lowering import attributes, mlir
@@ -106,6 +106,8 @@ class _Importer:
             if regions and (depth < 0 or name.partition(".")[0] not in HLO_DIALECTS):
                 is_nested = name in ("builtin.module", "func.func")
                 raise Error(_SEVERAL_MODULES if is_nested else foreign_dialect(name.partition(".")[0]))
+            if regions and name == "stablehlo.composite":
+                name, text, regions = self.unwrap_composite(text, regions)
             operands = [*map(self.values.__getitem__, operand_names.split(", "))] if operand_names else []
             key = (name, text, tuple(map(region_type, regions)) if regions else ())
             attrs, result_types = self.known.get(key) or self.known.setdefault(
@@ -121,6 +123,16 @@ class _Importer:
             self.values.update({f"{result_name}#{index}": result for index, result in enumerate(op.results)})
         elif result_name:
             self.values[result_name] = next(iter(op.results))
+
+    def unwrap_composite(self, text: str, regions: list[Region]) -> tuple[str, str, list[Region]]:
+        """The op that a composite with regions names, or else a call of its decomposition. XLA refuses the form."""
+        texts, results = self.form.read_op_text(text)
+        name, types = unquote(texts["name"]), f" : () -> ({show_types(results)})"
+        if name in self.records:
+            return name, f" {texts.get('composite_attributes', '{}')}{types}", regions
+        for region in regions:
+            region.drop_all_references()
+        return "func.call", f" {{callee = {texts['decomposition']}}}{types}", []
 
     def add_function(self, text: str, region: Region, location: LocationAttr) -> None:
         texts = self.form.read_op_text(text).attributes
@@ -154,9 +166,6 @@ def _as_record(
     regions: tuple[FunctionType, ...],
 ) -> Attrs | None:
     """None for a use of the op that its record does not describe, such as one on dynamic shapes."""
-    # A composite's regions are for a compiler that knows its name, and must reach it.
-    if record.callee and regions:
-        return None
     if not record.keeps_any_attribute:
         texts = {name: text for name, text in texts.items() if name not in _LAYOUT_HINTS}
     try:

@@ -68,14 +68,19 @@ def apply_passes(graph: ModuleOp, passes: PipelineLike = None, donate: Donation 
 
 def run_passes(module: ModuleOp, passes: Sequence[ModulePass], observers: Sequence[Observer] = ()) -> None:
     """Change `module`, which must be valid, in place."""
-    context = Context()
-    context.load_dialect(Builtin)
-    context.load_dialect(lazy_dialect())
+    context = new_context()
     with paused_gc():
         has_types = False
         for pass_ in passes:
             _observed(Stage(pass_.name, module, pass_), observers, partial(_apply, context, has_types))
             has_types = isinstance(pass_, TypedPass) and is_built_in(pass_)
+
+
+def new_context() -> Context:
+    context = Context()
+    context.load_dialect(Builtin)
+    context.load_dialect(lazy_dialect())
+    return context
 
 
 def run_lowering(module: ModuleOp, lower: Callable[[ModuleOp], str], observers: Sequence[Observer] = ()) -> str:

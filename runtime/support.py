@@ -23,7 +23,7 @@ _HOLD_AN_ADDRESS = ("InspectSharding", "CustomSPMDPartitioning")
 _ABSENT_FUNCTION = "this op calls a Python function of the process that wrote the program, which is not here"
 # They wait for ever, or abort the process, when nobody is at the other end.
 _NEED_A_PEER = ("lazy.infeed", "lazy.outfeed", "lazy.send", "lazy.recv")
-# From 2^36 elements on, a count in the newer CPU compiler wraps to zero, and it divides by that.
+# The newer CPU compiler counts a result's tiles in 32 bits, and divides by the count when it has wrapped to zero.
 _CPU_OVERFLOWS = jax.__version_info__ >= (0, 11)
 
 
@@ -84,8 +84,12 @@ def _check_axis_names(op: ops.MeshOp) -> None:
 
 def _check_size(op: Operation, device_count: int) -> None:
     for type_ in types_of(op.results):
-        if isinstance(type_, Tensor) and type_.size >= 2**36 * device_count:
-            raise Error(f"{op.name} gives {type_}, but this jaxlib cannot compile 2^36 elements or more for CPU")
+        if isinstance(type_, Tensor) and type_.size >= 2**32:
+            *outer, last = type_.shape
+            tile = 8 if type_.dtype.startswith("complex") else 16
+            if math.prod(outer) * -(-last // tile) >= 2**32 * device_count:
+                limit = f"2^32 runs of up to {tile} elements along the last dimension"
+                raise Error(f"{op.name} gives {type_}, but this jaxlib cannot compile {limit}, or more, for CPU")
 
 
 def _callbacks_needed(op: LazyOp) -> float:

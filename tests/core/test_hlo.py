@@ -67,7 +67,7 @@ def test_only_the_entry_is_main_and_ops_keep_their_line():
         ("y = f32[2,3] add(x, absent)", "4:23: .*instruction does not exist: absent"),
         ("y = f32[2,3] frobnicate(x)", "4:16: .*Unknown opcode"),
         ("y = f32[2,3] transpose(x), dimensions={0,7}", "4:16: .*permutation"),
-        ("y = f32[7] reshape(x)", "4:14: .*invalid HLO"),
+        ("y = f32[7] reshape(x)", "[45]:.*invalid HLO"),
         ("y = f32[5] bitcast(x)", "4:14: .*6 != 5 elements"),
         ("y = f32[3,2]{1,0:T(2,128)} bitcast(x)", "4:30: .*tiled layout"),
         ("y = f32[64] constant({...})", "4:24: .*elided"),

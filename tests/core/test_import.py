@@ -147,7 +147,7 @@ def test_an_export_takes_the_functions_own_arguments():
 
 
 def by_platform(x):
-    return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, cuda=lambda x: jnp.cumsum(x), rocm=lambda x: x + 3)
+    return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, cuda=lambda x: x + 2, rocm=lambda x: x + 3)
 
 
 def test_an_export_takes_the_branch_of_the_target_that_it_is_compiled_for():
@@ -155,7 +155,7 @@ def test_an_export_takes_the_branch_of_the_target_that_it_is_compiled_for():
     graph = lazyhlo.parse(jax.export.export(jax.jit(by_platform), platforms=["rocm", "cuda", "cpu"])(x).serialize())
     for each in (graph, lazyhlo.parse(str(apply_passes(graph)))):
         assert lazyhlo.compile(each)(x)[0].tolist() == [11, 21]
-        assert lazyhlo.compile(each, target=stand_in)(x)[0].tolist() == [10, 30]
+        assert lazyhlo.compile(each, target=stand_in)(x)[0].tolist() == [12, 22]
 
 
 @pytest.mark.parametrize("platforms", [["cuda"], ["cuda", "tpu"]])
@@ -168,6 +168,22 @@ def test_an_export_for_other_platforms_loads_but_is_not_compiled(platforms):
 def test_an_export_without_the_platform_check_is_compiled_anywhere():
     options = {"platforms": ["cuda"], "disabled_checks": [jax.export.DisabledSafetyCheck.platform()]}
     assert bits(run(jax.export.export(jax.jit(jnp.negative), **options)(X).serialize(), X)) == bits([-X])
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="older StableHLO has no regions on a composite")
+def test_a_composite_with_a_region_is_the_op_that_it_names_or_its_decomposition():
+    text = jax.export.export(jax.jit(jnp.cumsum), platforms=["cuda"])(PAIR[1]).mlir_module()
+    assert "lazy.scan" in str(lazyhlo.parse(text))
+    assert run(text.replace('"chlo.scan"', '"my.scan"'), PAIR[1])[0].tolist() == [10, 30]
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the older compiler has no such limit")
+@pytest.mark.parametrize("shape", [f"{2**36 - 1}xf32", f"{2**35}xcomplex<f64>", f"3x{2**32}x1xi8"])
+def test_a_result_whose_tiles_the_compiler_cannot_count_is_refused(shape):
+    with pytest.raises(lazyhlo.Error, match="this jaxlib cannot compile"):
+        lazyhlo.compile(
+            lazyhlo.parse(f"lazy.graph @main(%x: tensor<{shape}>) {{ %y = lazy.add %x, %x lazy.return %y }}")
+        )
 
 
 def main_of(body, type_=F):
@@ -330,7 +346,9 @@ def test_nesting_works_up_to_the_limit_and_is_refused_past_it(lazy):
             lazyhlo.parse(nested_cases(depth, lazy))
 
 
-def test_a_long_chain_of_locations_is_refused():
-    aliases = "".join(f"#l{index + 1} = loc(callsite(#l0 at #l{index}))\n" for index in range(100_000))
+@pytest.mark.parametrize(("count", "frames", "gap"), [(100_000, 1, " "), (100_000, 1, "\n"), (1000, 200, " ")])
+def test_a_long_chain_of_locations_is_refused(count, frames, gap):
+    opening, closing = "callsite(#l0 at " * frames, ")" * frames
+    aliases = "".join(f"#l{index + 1} ={gap}loc({opening}#l{index}{closing})\n" for index in range(count))
     with pytest.raises(lazyhlo.Error, match="deeper than the limit"):
-        lazyhlo.parse(f'#l0 = loc("f":1:1)\n{aliases}func.func @main() {{ return loc(#l100000) }}')
+        lazyhlo.parse(f'#l0 = loc("f":1:1)\n{aliases}func.func @main() {{ return loc(#l{count}) }}')

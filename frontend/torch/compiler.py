@@ -21,14 +21,16 @@ from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
 from lazyhlo.frontend.torch.backend import device
 from lazyhlo.frontend.torch.dtypes import numpy_dtype
 from lazyhlo.frontend.torch.errors import CheckError, DeviceError
-from lazyhlo.frontend.torch.graphs import GraphFunction, Input, Interpreter, Output, view_of
-from lazyhlo.frontend.torch.storage import new_tensor
+from lazyhlo.frontend.torch.graphs import GraphFunction, Input, Interpreter, Output
+from lazyhlo.frontend.torch.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.strides import View
 from lazyhlo.frontend.torch.torch_adapter import DEVICE, NAME
 
 Run = Callable[[Sequence[Any]], list[Any]]
 # A graph that meets more values of its integer arguments than this is given a counter. Op by op, that is a parameter.
 _MOST_CONSTANT_NUMBERS = 4
+# The last two come from ops that fall back to CPU.
+_VALUE_FAULTS = CheckError, IndexError, torch.linalg.LinAlgError
 
 
 def backend(module: torch.fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
@@ -39,10 +41,13 @@ def backend(module: torch.fx.GraphModule, example_inputs: Sequence[Any], **setti
     compiled = capture(module, example_inputs)
 
     def call(*arguments: Any) -> Any:
-        with contextlib.suppress(CheckError):
+        try:
             return compiled(*arguments)
-        # The compiled graph has written nothing. Eager PyTorch makes the writes that come before the failing op.
-        return _eagerly(module, arguments)
+        except _VALUE_FAULTS:
+            # The compiled graph has written nothing. Eager PyTorch makes the writes that come before the failing op.
+            with contextlib.suppress(RuntimeError, IndexError):
+                return _eagerly(module, arguments)  # Other random numbers may not meet the fault.
+            raise
 
     return call
 

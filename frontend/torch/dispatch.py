@@ -1,7 +1,7 @@
 """The kernel that records an op: one pass over the arguments, one look-up, one entry on the tape."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,8 @@ from lazyhlo.frontend.torch.overflow import MAGNITUDES, refuse_as_cpu_does
 from lazyhlo.frontend.torch.plans import Plan, make_plan
 from lazyhlo.frontend.torch.recorder import Traced
 from lazyhlo.frontend.torch.signatures import Call, Operator, describe, with_sliding_views
-from lazyhlo.frontend.torch.storage import new_tensor
+from lazyhlo.frontend.torch.storage import new_tensor, view_of
+from lazyhlo.frontend.torch.strides import View
 from lazyhlo.frontend.torch.torch_adapter import Op, has_kernel
 
 Kernel = Callable[..., Any]
@@ -129,9 +130,21 @@ def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, arg
     else:
         made = [layout and new_tensor(layout, next(nodes)) for layout in plan.results]
         result = tuple(made) if plan.returns_tuple else made[0]
-        for name in plan.writes:
-            args[list(operator.defaults).index(name)].untyped_storage().node = next(nodes)
+        if plan.writes:
+            _store([args[list(operator.defaults).index(name)] for name in plan.writes], nodes)
     return result
+
+
+def _store(targets: Sequence[Tensor], nodes: Iterator[Any]) -> None:
+    """Give each target's storage its next node. Each node holds one write, so targets in one storage are merged."""
+    written: set[int] = set()
+    for target, node in zip(targets, nodes, strict=False):
+        storage = target.untyped_storage()
+        if id(storage) in written:
+            target.copy_(view_of(new_tensor(storage.layout, node), View.of(target)))
+        else:
+            written.add(id(storage))
+            storage.node = node
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:

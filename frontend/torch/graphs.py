@@ -11,9 +11,9 @@ from jax import Array
 from lazyhlo.frontend.torch import modes
 from lazyhlo.frontend.torch.aten import checks
 from lazyhlo.frontend.torch.aten.table import NotRecordable
-from lazyhlo.frontend.torch.storage import new_tensor
+from lazyhlo.frontend.torch.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.strides import Layout, View, layout_of
-from lazyhlo.frontend.torch.torch_adapter import DEVICE, restride, schema
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, schema
 
 aten = torch.ops.aten
 # A graph captured on CPU assumes CPU's strides. It is functional, so a copy does as well as a view.
@@ -81,15 +81,6 @@ class Output(NamedTuple):
 
     storage: int
     view: View
-
-
-def view_of(tensor: torch.Tensor, view: View) -> torch.Tensor:
-    """Another tensor over the same storage."""
-    if view.dtype != tensor.dtype:
-        tensor = torch.empty(0, dtype=view.dtype, device=tensor.device).set_(tensor.untyped_storage())
-    tensor = restride(tensor, view.shape, view.strides, view.offset - tensor.storage_offset())
-    tensor = tensor.conj() if view.conjugated != tensor.is_conj() else tensor
-    return aten._neg_view(tensor) if view.negated != tensor.is_neg() else tensor
 
 
 class GraphFunction:

@@ -80,4 +80,6 @@ def _try_on_cpu(operator: Operator, call: Call, replace: Callable[[Any], Any]) -
     arguments = substitute(call, tiny)
     for name in {"size", "pad"} & arguments.keys():
         arguments[name] = [min(max(size, 0), 2) for size in arguments[name]]
+    if "generator" in operator.defaults:
+        arguments["generator"] = torch.Generator()  # The user's random numbers on CPU must stay as they are.
     call_on("cpu", operator, arguments)

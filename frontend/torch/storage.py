@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lazyhlo.frontend.torch.strides import Layout
+from lazyhlo.frontend.torch.strides import Layout, View
 from lazyhlo.frontend.torch.torch_adapter import DEVICE, create_tensor, restride, storage_at, swap_memory
 
 
@@ -20,6 +20,15 @@ def new_tensor(layout: Layout, node: Any) -> torch.Tensor:
     storage.layout = layout
     storage.node = node
     return tensor if layout.is_row_major else restride(tensor, layout.shape, layout.strides, 0)
+
+
+def view_of(tensor: torch.Tensor, view: View) -> torch.Tensor:
+    """Another tensor over the same storage."""
+    if view.dtype != tensor.dtype:
+        tensor = torch.empty(0, dtype=view.dtype, device=tensor.device).set_(tensor.untyped_storage())
+    tensor = restride(tensor, view.shape, view.strides, view.offset - tensor.storage_offset())
+    tensor = tensor.conj() if view.conjugated != tensor.is_conj() else tensor
+    return torch.ops.aten._neg_view(tensor) if view.negated != tensor.is_neg() else tensor
 
 
 def replace_contents(storage: torch.UntypedStorage, source: torch.UntypedStorage) -> None:

@@ -166,6 +166,22 @@ def test_a_healthy_step_is_one_execution(device, no_fallback, name):
     assert x.grad.cpu().isfinite().all()
 
 
+def test_a_step_that_a_check_splits_runs_its_forward_pass_once_and_updates_in_place(device):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1), nn.Sigmoid()).to(device)
+    optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.rand(4, 8).to(device)
+    probabilities = torch.compile(model, backend="lazyhlo")(x)
+    before = lazyhlo.metrics()
+    loss = F.binary_cross_entropy(probabilities, x[:, :1])
+    assert all(saved.untyped_storage().node.value is not None for saved in probabilities.grad_fn.saved_tensors)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    sync()
+    after = lazyhlo.metrics()
+    assert after["executions"] == before["executions"] + 2
+    assert after["aliased_bytes"] - before["aliased_bytes"] >= sum(p.nbytes for p in model.parameters())
+
+
 STEPS = [
     *(torch.add, torch.sub, torch.mul, torch.maximum, torch.minimum, torch.bitwise_and, torch.bitwise_or),
     lambda a, b: a % (b.abs() + 1),

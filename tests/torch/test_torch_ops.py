@@ -97,6 +97,82 @@ def test_a_mistake_raises_at_once_and_runs_nothing(device, mistake, message):
     assert lazyhlo.metrics()["executions"] == before
 
 
+WITH_A_NUMBER = {
+    "fill": lambda x, n: x.fill_(n),
+    "full": lambda x, n: torch.full((9,), n, dtype=x.dtype, device=x.device),
+    "masked_fill": lambda x, n: x.masked_fill(x > 1, n),
+    "masked_fill with a tensor": lambda x, n: x.masked_fill(x > 1, torch.tensor(n).to(x.device)),
+    "index_fill": lambda x, n: x.index_fill(0, torch.tensor([1], device=x.device), n),
+    "clamp": lambda x, n: x.clamp(max=n),
+    "pad": lambda x, n: F.pad(x, (1, 1), value=n),
+    "alpha": lambda x, n: x.add(x, alpha=n),
+    "less": operator.lt,
+    "times": operator.mul,
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_NUMBER)
+@pytest.mark.parametrize(("dtype", "numbers"), [(torch.uint8, [2, -3, 255, 256, -256]), (torch.half, [2.0, 1e5, -INF])])
+def test_a_number_that_overflows_does_what_it_does_on_cpu(device, no_fallback, name, dtype, numbers):
+    op, x = WITH_A_NUMBER[name], torch.tensor([0.25, 2, 200]).to(dtype)
+    for number in numbers:
+        try:
+            expected = op(x.clone(), number)
+        except RuntimeError:
+            with pytest.raises(RuntimeError, match="without overflow"):
+                op(x.to(device), number)
+        else:
+            torch.testing.assert_close(op(x.to(device), number).cpu(), expected, equal_nan=True)
+
+
+def test_a_negative_integer_exponent_is_refused_after_a_positive_one(device):
+    x = torch.arange(3, device=device)
+    assert (x**5).tolist() == [0, 1, 32]
+    with pytest.raises(RuntimeError, match="negative integer powers"):
+        x**-5
+
+
+def test_asking_cpu_about_a_number_draws_no_random_numbers(device):
+    state = torch.get_rng_state()
+    torch.empty(7, dtype=torch.int16, device=device).random_(-5, 5)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_results_that_one_rounding_would_change_by_a_whole_number(device, no_fallback):
+    def ops(x):
+        halves, powers = x.bfloat16(), x[:9].double()
+        quotients = halves.div(halves.flip(0) / 9, rounding_mode="trunc")
+        return (
+            quotients,
+            halves % 0.3,
+            (2**powers).log2().floor(),
+            (10**powers).log10().ceil(),
+            (x * 1e3).half().float(),
+        )
+
+    on_both(device, ops, torch.arange(300.0), rtol=0, atol=0)
+
+
+def test_an_infinite_replacement_is_not_replaced_again(device):
+    on_both(device, lambda x: x.nan_to_num(INF, -INF, 5), torch.tensor([NAN, INF, -INF]))
+
+
+def test_indices_after_the_last_offset_are_in_no_bag(device):
+    def bags(indices, weight, offsets):
+        return F.embedding_bag(indices, weight, offsets, mode="sum", include_last_offset=True)
+
+    on_both(device, bags, torch.arange(3), torch.randn(3, 2), torch.arange(3))
+
+
+def test_running_statistics_that_share_a_storage_are_both_written(device):
+    def statistics(x):
+        both = x.new_ones(2, 3)
+        F.batch_norm(x, both[0], both[1], training=True)
+        return both
+
+    on_both(device, statistics, torch.randn(4, 3))
+
+
 def test_recording_allocates_nothing(device):
     huge = torch.ones(2**20, 1, device=device) * torch.ones(2**18, device=device)
     assert (huge.t() @ huge).softmax(-1).shape == (2**18, 2**18)

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lazyhlo.frontend.torch.aten.checks import require
-from lazyhlo.frontend.torch.aten.table import Cast, is_integral, rule, rules
+from lazyhlo.frontend.torch.aten.checks import require, require_fits
+from lazyhlo.frontend.torch.aten.table import Cast, Spec, is_integral, rule, rules, widen
 
 
 def scaled(x: Array, factor: Any) -> Array:
@@ -28,12 +28,15 @@ def floor_divide(x: Array, y: Array) -> Array:
 
 
 @rule("div")
-def divide(x: Array, y: Array, rounding_mode: str | None = None) -> Array:
+def divide(x: Array, y: Array, rounding_mode: str | None = None, *, out: Spec) -> Array:
     if rounding_mode == "floor":
         return floor_divide(x, y)
-    if rounding_mode == "trunc":
-        return lax.div(*jnp.broadcast_arrays(x, _divisor(y))) if is_integral(x) else jnp.trunc(x / y)
-    return x / y
+    if rounding_mode is None:
+        return x / y
+    if is_integral(x):
+        return lax.div(*jnp.broadcast_arrays(x, _divisor(y)))
+    # Unless the divisor is one number, CPU rounds the quotient to a half type first, which may make it whole.
+    return jnp.trunc(x / y if y.size == 1 else (x / y).astype(out.dtype))
 
 
 @rule("pow", special={"exponent": frozenset({-2, -1, -0.5, 0.5, 2, 3, 4})})
@@ -80,7 +83,25 @@ def sign(x: Array) -> Array:
 
 @rule("nan_to_num", cast=Cast.RESULT, dynamic=("nan", "posinf", "neginf"))
 def nan_to_num(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
-    return jnp.nan_to_num(x, nan=0.0 if nan is None else nan, posinf=posinf, neginf=neginf)
+    if is_integral(x):
+        return x
+    if jnp.iscomplexobj(x):
+        numbers = [None if number is None else number.real for number in (nan, posinf, neginf)]
+        return lax.complex(nan_to_num(x.real, *numbers), nan_to_num(x.imag, *numbers))
+    # `jnp.nan_to_num` would go on to replace a replacement that is infinite.
+    largest, result = jnp.finfo(x.dtype).max, x
+    for found, number, default in (
+        (x != x, nan, 0),
+        (x == jnp.inf, posinf, largest),
+        (x == -jnp.inf, neginf, -largest),
+    ):
+        result = jnp.where(found, default if number is None else number, result)
+    return result
+
+
+@rule("masked_fill.Tensor", cast=Cast.RESULT, uncast=("value",))
+def masked_fill(x: Array, mask: Array, value: Array) -> Array:
+    return jnp.where(mask, require_fits(value, x.dtype), x)
 
 
 def _unless_integral(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -95,8 +116,6 @@ rules(
         "mul": jnp.multiply,
         "addcmul": lambda x, a, b, value: x + scaled(a, value) * b,
         "addcdiv": lambda x, a, b, value: x + scaled(a, value) / b,
-        "remainder": lambda x, y: jnp.remainder(x, _divisor(y)),
-        "fmod": lambda x, y: jnp.fmod(x, _divisor(y)),
         "neg": jnp.negative,
         "reciprocal": lambda x: 1 / x,
         "maximum clamp_min": jnp.maximum,
@@ -154,6 +173,9 @@ rules(
 
 rules(
     {
+        # As on CPU, a number is rounded to a half type before it divides, which moves every remainder.
+        "remainder": lambda x, y: jnp.remainder(widen(x), _divisor(widen(y))),
+        "fmod": lambda x, y: jnp.fmod(widen(x), _divisor(widen(y))),
         "where.self": jnp.where,
         "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
     },

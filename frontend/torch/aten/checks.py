@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from lazyhlo.frontend.torch.aten.table import Cast, rule
+from lazyhlo.frontend.torch.aten.table import Cast, convert, is_integral, rule
 from lazyhlo.frontend.torch.errors import CheckError, DeviceIndexError
 
 
@@ -43,6 +44,20 @@ def require_in_range(index: jax.Array, size: int, *, wrap: bool = False) -> jax.
     in_range = (index >= (-size if wrap else 0)) & (index < size)
     require(in_range, f"an index is out of range for a dimension of size {size}", DeviceIndexError)
     return jnp.where(index < 0, index + size, index) if wrap else index
+
+
+def require_fits(value: jax.Array, dtype: Any) -> jax.Array:
+    """`value` as `dtype`, for an op that takes a 0-dimensional tensor as it would take a Python number."""
+    if not np.can_cast(value.dtype, dtype) and dtype != jnp.bool_ and not jnp.iscomplexobj(value):
+        wide = value.astype(jnp.float64)
+        if jnp.issubdtype(dtype, jnp.integer):
+            low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+            # An unsigned type wraps a negative integer.
+            fits = (wide >= float(-high if low == 0 and is_integral(value) else low)) & (wide <= float(high))
+        else:
+            fits = (jnp.abs(wide) <= float(jnp.finfo(dtype).max)) | ~jnp.isfinite(wide)
+        require(fits, f"value cannot be converted to type {jnp.dtype(dtype)} without overflow")
+    return convert(value, dtype)
 
 
 def pass_on(conditions: list[jax.Array], failures: list[Failure]) -> None:

@@ -26,7 +26,9 @@ def embedding_bag(
 ) -> tuple[Array, ...]:
     count, positions = out.shape[0], jnp.arange(indices.size)
     require((offsets[:1] == 0) & (offsets <= indices.size), "offsets must start at 0 and lie within the indices")
-    bags = jnp.minimum(jnp.searchsorted(offsets, positions, side="right") - 1, count - 1).astype(indices.dtype)
+    require(offsets[:-1] <= offsets[1:], "offsets must not decrease")
+    # With `include_last_offset`, the indices after it get the number `count`, and are in no bag.
+    bags = (jnp.searchsorted(offsets, positions, side="right") - 1).astype(indices.dtype)
     rows = weight.at[require_in_range(indices, weight.shape[0])].get(mode="fill")
     counted = jnp.where(indices == padding, count, bags)
     sizes = jax.ops.segment_sum(jnp.ones_like(indices), counted, count)
@@ -60,4 +62,4 @@ def embedding_bag_backward(
         return zeros.at[winners, jnp.arange(grad.shape[1])].add(jnp.where(sizes[:, None] > 0, grad, 0))
     shares = (grad / jnp.maximum(sizes, 1)[:, None] if mode == _MEAN else grad)[bags]
     shares = shares if sample_weights is None else shares * sample_weights[:, None]
-    return zeros.at[jnp.where(indices == padding, rows, indices)].add(shares, mode="drop")
+    return zeros.at[jnp.where((indices == padding) | (bags == len(grad)), rows, indices)].add(shares, mode="drop")

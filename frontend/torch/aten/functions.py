@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special
 
+from lazyhlo.frontend.array_api import corrections
 from lazyhlo.frontend.torch.aten.table import rule, rules
 
 
@@ -31,8 +32,8 @@ rules(
         "exp2": lambda x: jnp.power(2, x),  # jnp.exp2 is inexact at whole numbers.
         "expm1": jnp.expm1,
         "log": jnp.log,
-        "log2": jnp.log2,
-        "log10": jnp.log10,
+        "log2": corrections.log2,
+        "log10": corrections.log10,
         "log1p": jnp.log1p,
         "logaddexp": jnp.logaddexp,
         "logaddexp2": jnp.logaddexp2,

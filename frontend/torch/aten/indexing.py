@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lazyhlo.frontend.torch.aten.arithmetic import scaled
-from lazyhlo.frontend.torch.aten.checks import require, require_in_range
+from lazyhlo.frontend.torch.aten.checks import require, require_fits, require_in_range
 from lazyhlo.frontend.torch.aten.table import Cast, NotRecordable, is_integral, rule, rules
 
 Subscript = tuple[Any, ...]
@@ -111,6 +111,11 @@ def masked_scatter(x: Array, mask: Array, source: Array) -> Array:
     return jnp.where(mask, source.ravel().at[taken - 1].get(mode="clip").reshape(x.shape), x) if source.size else x
 
 
+@rule("index_fill.int_Tensor", cast=Cast.RESULT, uncast=("value",))
+def index_fill(x: Array, dim: int, index: Array, value: Array) -> Array:
+    return _write(x, _on_axis(x, dim, index, wrap=True), require_fits(value.reshape(()), x.dtype))
+
+
 @rule("embedding_dense_backward")
 def embedding_backward(grad: Array, indices: Array, rows: int, padding: int, scale_by_frequency: bool) -> Array:
     indices, grad = indices.ravel(), grad.reshape(indices.size, grad.shape[-1])
@@ -136,7 +141,7 @@ rules(
         "scatter_add": lambda x, dim, index, source: scatter(x, dim, index, source, "sum"),
         "scatter_reduce": scatter,
         "index_copy": lambda x, dim, index, source: _write(x, _on_axis(x, dim, index), source),
-        "index_fill": lambda x, dim, index, value: _write(x, _on_axis(x, dim, index, wrap=True), value.reshape(())),
+        "index_fill": index_fill,
         "index_add": lambda x, dim, index, source, alpha: _write(
             x, _on_axis(x, dim, index), scaled(source, alpha), "add"
         ),

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lazyhlo.frontend.torch.aten.checks import require_in_range
 from lazyhlo.frontend.torch.aten.table import Spec, along, is_integral, per_axis, pullback, rule, rules
 
 Ints = Sequence[int]
@@ -60,6 +61,13 @@ def max_pool_backward(rank: int, grad: Array, x: Array, *rest: Any) -> Array:
     flat = jnp.zeros((planes, math.prod(x.shape[-rank:])), grad.dtype)
     rows = jnp.arange(planes, dtype=jnp.int32)[:, None]
     return flat.at[rows, positions.reshape(planes, -1).astype(jnp.int32)].add(grad.reshape(planes, -1)).reshape(x.shape)
+
+
+@rule("max_unpool2d max_unpool3d")
+def max_unpool(x: Array, positions: Array, sizes: Ints, *, out: Spec) -> Array:
+    planes, flat = math.prod(x.shape[: -len(sizes)]), math.prod(sizes)
+    subscript = jnp.arange(planes)[:, None], require_in_range(positions, flat).reshape(planes, -1)
+    return jnp.zeros((planes, flat), x.dtype).at[subscript].set(x.reshape(planes, -1)).reshape(out.shape)
 
 
 def avg_pool(

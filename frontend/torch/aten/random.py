@@ -88,8 +88,9 @@ def dropout_backward(grad: Array, mask: Array, scale: Array) -> Array:
 def _integers(low: Any, high: Any, seed: Array, out: Spec) -> Array:
     if high is not None:
         require(low < high, "random expects from < to")
-        if is_integral(out) and out.dtype.itemsize < 8:
-            least, most = (0, 1) if out.dtype == jnp.bool_ else (jnp.iinfo(out.dtype).min, jnp.iinfo(out.dtype).max)
+        if out.dtype == jnp.float16 or (is_integral(out) and out.dtype.itemsize < 8):
+            limits = jnp.iinfo if is_integral(out) else jnp.finfo
+            least, most = (0, 1) if out.dtype == jnp.bool_ else (int(limits(out.dtype).min), int(limits(out.dtype).max))
             require((low >= least) & (high - 1 <= most), f"from or to - 1 is out of bounds for {out.dtype}")
     elif out.dtype == jnp.bool_:
         high = 2

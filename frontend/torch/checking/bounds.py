@@ -41,7 +41,7 @@ def _of_array(array: np.ndarray) -> Bounds:
 
 def _apply(rule: Rule | None, op: Op) -> Bounds:
     least, most = _of_dtype(op.result.dtype)
-    low, high = (rule and op.result.size and rule(op)) or (least, most)
+    low, high = (rule and 0 not in op.result.shape and rule(op)) or (least, most)
     # Bounds that the dtype cannot hold mean that the values may have wrapped around.
     return (low, high) if least <= low <= high <= most else (least, most)
 

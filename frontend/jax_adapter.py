@@ -1,12 +1,15 @@
 """The front end's only uses of private jax names."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from jax._src import config, core, dtypes, pjit, source_info_util
+from jax._src import callback, config, core, debugging, dtypes, pjit, source_info_util
 from jax._src.interpreters import mlir, pxla
+from jax._src.random import prng
 from jax._src.random.prng import PRNGKeyArray
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -38,10 +41,12 @@ def with_shardy() -> Any:
 def lower(traced: Any, platform: str) -> Any:
     """On CPU, where Pallas has no compiler, its kernels are interpreted."""
     pallas = sys.modules.get("jax._src.pallas.pallas_call")
-    rules = ((pallas.pallas_call_p, _interpret_pallas),) if pallas and platform == "cpu" else None
+    rules: Any = ((pallas.pallas_call_p, _interpret_pallas),) if pallas and platform == "cpu" else None
     lowered = traced.lower(
         lowering_platforms=("cuda" if platform == "gpu" else platform,),
-        _private_parameters=mlir.LoweringParameters(override_lowering_rules=rules),
+        _private_parameters=mlir.LoweringParameters(
+            override_lowering_rules=_TPU_CALLBACKS if platform == "tpu" else rules
+        ),
     )
     # JAX would keep the module and its MLIR context, over 1 MB, for as long as the trace lives.
     for cache in pjit._pjit_lower, pxla._dce_jaxpr, pxla._cached_lowering_to_hlo:
@@ -54,8 +59,43 @@ def _interpret_pallas(context: Any, *operands: Any, interpret: Any, **parameters
     return lowering(context, *operands, interpret=interpret or True, **parameters)
 
 
-def host_callbacks(lowered: Any) -> Sequence[Callable[..., Any]]:
-    return lowered._lowering.compile_args["host_callbacks"]  # type: ignore[no-any-return]
+class HostCallback(NamedTuple):
+    function: Callable[..., Any]
+    channels: Sequence[int] = ()
+    """On a TPU, those of its operands and results."""
+
+
+class _UnboundTpu:
+    """It stands in for the client, which would tie a callback to channel numbers that a step has to change."""
+
+    platform = "tpu"
+
+    def make_python_callback_from_host_send_and_recv(
+        self, function: Any, operands: Any, results: Any, sent: Sequence[int], received: Sequence[int], dumps: Any
+    ) -> HostCallback:
+        return HostCallback(function, [*sent, *received])
+
+
+def _lower_unbound(rule: Callable[..., Any], context: Any, *operands: Any, **parameters: Any) -> Any:
+    module_context = context.module_context
+    backend, module_context.backend = module_context.backend, _UnboundTpu()
+    try:
+        return rule(context, *operands, **parameters)
+    finally:
+        module_context.backend = backend
+
+
+_TPU_CALLBACKS = (
+    (callback.pure_callback_p, partial(_lower_unbound, callback.pure_callback_lowering)),
+    (callback.io_callback_p, partial(_lower_unbound, callback.io_callback_lowering)),
+    (debugging.debug_callback_p, partial(_lower_unbound, debugging.debug_callback_lowering)),
+    (debugging.debug_print_p, partial(_lower_unbound, debugging.debug_print_lowering_rule)),
+)
+
+
+def host_callbacks(lowered: Any) -> list[HostCallback]:
+    handed_over = lowered._lowering.compile_args["host_callbacks"]
+    return [each if isinstance(each, HostCallback) else HostCallback(each) for each in handed_over]
 
 
 def keepalives(lowered: Any) -> Sequence[object]:
@@ -97,6 +137,11 @@ def accept_as_array(cls: type, describe: Callable[[Any], Any], to_jax: Callable[
         shardings, layouts, copies, [to_jax(value) for value in values]
     )
     mlir.register_constant_handler(cls, lambda value, aval: mlir.ir_constant(to_jax(value), aval=aval))
+
+
+def is_from_jax_random(jaxpr: Any) -> bool:
+    """Whether it is the trace of one of the functions of `jax.random`."""
+    return os.path.dirname(jaxpr.debug_info.func_filename or "") == os.path.dirname(prng.__file__)
 
 
 def key_parts(key: Any) -> tuple[Any, Any]:

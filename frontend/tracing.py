@@ -18,6 +18,7 @@ from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.inline import Inline
 from lazyhlo.runtime.configuration import current_settings
 from lazyhlo.runtime.fragments import Body, Fragment
+from lazyhlo.runtime.host_transfers import mark_transfers
 from lazyhlo.runtime.targets import keep_libtpu_offline
 
 _WIDE = frozenset({"f64", "i64", "ui64", "complex<f64>"})
@@ -93,7 +94,9 @@ def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
         sharding = jax_adapter.mesh_sharding(lowered, mesh.axes)
         if sharding is None:
             raise Error(f"{name} uses a mesh without devices; give it a jax.sharding.Mesh, not an abstract one")
-    callbacks = [partial(_call_back, callback, x64) for callback in jax_adapter.host_callbacks(lowered)]
+    handed_over = jax_adapter.host_callbacks(lowered)
+    mark_transfers(module, [each.channels for each in handed_over])
+    callbacks = [partial(_call_back, each.function, x64) for each in handed_over]
     has_effects, keepalives = bool(callbacks and traced.jaxpr.effects), jax_adapter.keepalives(lowered)
     return Body(module, callbacks, jax_adapter.token_count(lowered), sharding, has_effects, keepalives)
 

@@ -82,8 +82,9 @@ def program_for(
     if program := _PROGRAMS.get(key):
         TOTALS["cache_hits"] += 1
         return program._replace(replays=replays), False
-    # An address means nothing to another process, and a dump shows the passes at work, so they must run.
-    folder = None if keepalives or is_dumped or target.is_compile_only else settings.cache_dir
+    # Addresses and a TPU's callbacks mean nothing to another process. A dump shows the passes, so they must run.
+    is_of_this_process = keepalives or (functions and target.platform == "tpu")
+    folder = None if is_of_this_process or is_dumped or target.is_compile_only else settings.cache_dir
     name = _file_name(source, target) if folder else ""
     executable = _load(folder, name, target, callbacks) if folder else None
     is_new = executable is None

@@ -11,6 +11,7 @@ from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.sharding import Mesh, Sharding
 from lazyhlo.ir.types import Tensor, Type, type_of, types_of
+from lazyhlo.runtime.host_transfers import transfer_owner
 
 CALLBACK_INDEX = re.compile(r"\bindex = ([0-9]+)")
 _CALLBACK_TARGET = re.compile(r"xla_(ffi_|buffer_)?(partitioned_)?python_\w+_callback")
@@ -35,6 +36,8 @@ def callback_results(root: Operation) -> dict[int, Sequence[Type]]:
             found[op.attrs.callback] = types_of(op.results)
         elif is_jax_callback(op) and (index := callback_index(op)) is not None:
             found[index] = types_of(op.results)
+        elif isinstance(op, ops.RecvOp) and (index := transfer_owner(op)) is not None:
+            found[index] = [*found.get(index, ()), type_of(op.results[0])]
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, distributed, hardware_utils, sharding_impls, xla_bridge
+from jax._src import config, core, distributed, hardware_utils, pickle_util, sharding_impls, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lax import linalg
@@ -15,6 +15,7 @@ from jax._src.lib import _jax, xla_client
 from jax.extend.backend import get_compile_options
 
 from lazyhlo.lowering import mlir
+from lazyhlo.passes.guards.faults import DISABLED_PASSES
 
 __all__ = ["ArrayImpl"]
 
@@ -68,6 +69,9 @@ def compile_options(
     """`free_results` says which results' shardings the partitioner may choose."""
     assignment = np.array([[device.id for device in devices]])
     options = get_compile_options(1, len(devices), assignment, dict(overrides) or None, detailed_logging=False)
+    # An override replaces what XLA_FLAGS says, but the passes that the user has turned off should stay off.
+    if DISABLED_PASSES in overrides and (own := options.executable_build_options.debug_options.xla_disable_hlo_passes):
+        options.env_option_overrides = [*{**overrides, DISABLED_PASSES: f"{own},{overrides[DISABLED_PASSES]}"}.items()]
     options.parameter_is_tupled_arguments = tupled
     # Steps are written in Shardy's terms whatever JAX's switch says, and the other partitioner aborts on those.
     options.executable_build_options.use_shardy_partitioner = True
@@ -83,6 +87,15 @@ def compile_and_load(text: str, devices: Sequence[Any], options: Any, callbacks:
     # The overload that takes callbacks does not take text.
     module = mlir.parse_text(text, "<stablehlo>")
     return client.compile_and_load(module, device_list, options, host_callbacks=list(callbacks))
+
+
+def callback_on_channels(
+    client: Any, function: Callable[..., Any], sent: Mapping[int, Any], received: Mapping[int, Any]
+) -> Any:
+    """A TPU's host callback. `sent` and `received` give the dtype and shape that travels on each channel."""
+    channels = [sorted(sent), sorted(received)]
+    shapes = [[xla_client.Shape.array_shape(*each[key]) for key in sorted(each)] for each in (sent, received)]
+    return client.make_python_callback_from_host_send_and_recv(function, *shapes, *channels, pickle_util.dumps)
 
 
 def compile_only(module: Any, devices: Sequence[Any], options: Any) -> Any:

@@ -17,6 +17,7 @@ from lazyhlo.ir.syntax import STRING, read_name, show_name
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, append_op, ops_of
 from lazyhlo.runtime.callback_ops import CALLBACK_INDEX, is_jax_callback
 from lazyhlo.runtime.fragments import Body, Fragment
+from lazyhlo.runtime.host_transfers import last_channel, shift_transfer
 
 _SYMBOL = re.compile(rf"@({STRING}|[\w$.]+)|{STRING}")
 
@@ -33,6 +34,7 @@ class Splicer:
         self._meshes: dict[Mesh, str] = {}
         self._names: dict[Fragment, dict[str, str]] = {}
         self._token: SSAValue | None = None
+        self._channels = 0
 
     def add(self, op: LazyOp) -> SSAValue:
         append_op(self.block, op)
@@ -65,8 +67,10 @@ class Splicer:
                 if not fragment.keeps_locations or inner.location is NO_LOCATION:
                     inner.location = location
                 if names or body.callbacks:
-                    _rename(inner, names, first_callback)
+                    _rename(inner, names, first_callback, self._channels)
             append_op(self.block, copy)
+        if body.callbacks:
+            self._channels += last_channel(body.module)
         results = [mapping[value] for value in graph.returned]
         if body.tokens:
             self._token = self.add(RECORDS["lazy.after_all"].build(*results[: body.tokens]))
@@ -81,11 +85,11 @@ class Splicer:
             block = copy_op(function, {}).regions[0].detach_block(0)
             self.beside.append(FuncOp.build(names[function.sym_name], block, function.location))
             for op in walk(self.beside[-1]):
-                _rename(op, names, first_callback)
+                _rename(op, names, first_callback, self._channels)
         return {old: new for old, new in names.items() if old != new}
 
 
-def _rename(op: LazyOp, names: dict[str, str], first_callback: int) -> None:
+def _rename(op: LazyOp, names: dict[str, str], first_callback: int, channels: int) -> None:
     def renamed(match: re.Match[str]) -> str:
         name = match[1] and read_name(match[1])
         return f"@{show_name(names[name])}" if name in names else match[0]
@@ -95,6 +99,7 @@ def _rename(op: LazyOp, names: dict[str, str], first_callback: int) -> None:
     if isinstance(op, ops.KernelOp) and op.attrs.callback is not None:
         op.attrs = op.attrs.replace(callback=op.attrs.callback + first_callback)
         return
+    shift_transfer(op, first_callback, channels)
     is_callback = is_jax_callback(op)
     before = dict(op.attrs.entries())
     after = dict(before)

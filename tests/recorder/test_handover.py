@@ -1,6 +1,8 @@
 """What JAX's lowering hands over besides the program: callbacks, and objects that the compiler calls by address."""
 
 import gc
+import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,8 +13,19 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from recorder_probes import assert_all, counting, filled
+from xdsl.ir import Block
 
 import lazyhlo
+from lazyhlo.frontend.tracing import trace
+from lazyhlo.ir import ops
+from lazyhlo.ir.functions import GraphOp
+from lazyhlo.ir.module import Module
+from lazyhlo.ir.types import Tensor
+from lazyhlo.ir.xdsl_adapter import NO_LOCATION
+from lazyhlo.lowering import mlir
+from lazyhlo.lowering.emitter import lower
+from lazyhlo.runtime.host_transfers import host_callbacks
+from lazyhlo.runtime.splicing import Splicer
 
 X = np.arange(8, dtype=np.float32)
 
@@ -36,6 +49,26 @@ def test_each_kind_of_callback_calls_its_own_function(is_sharded, mesh):
     results = [lazyhlo.jit(adding(amount, kind))(x) for amount, kind in enumerate(kinds)]
     lazyhlo.mark_step()
     assert [result.tolist() for result in results] == [(X + amount).tolist() for amount in range(5)]
+
+
+def test_on_a_tpu_each_callback_gets_channels_of_its_own():
+    type_ = Tensor(X.shape, "f32")
+    first, second = (trace(adding(amount, kind), [type_]) for amount, kind in [(1, "pure"), (2, "io")])
+    block = Block(arg_types=[type_.attr])
+    splicer, values = Splicer(block, "tpu"), block.args
+    for node, fragment in enumerate([first, second, first]):
+        values = splicer.splice(node, fragment, values, NO_LOCATION)
+    block.add_op(ops.ReturnOp.build(*values))
+    module = Module.of([*splicer.beside, GraphOp.build("main", block)])
+    text = mlir.pretty_text(lower(module))
+    channels = re.findall(r"handle = (\d+)", text)
+    assert len(set(channels)) == 6 and re.findall(r'rendezvous = "(\d+)"', text) == channels
+
+    client = SimpleNamespace(make_python_callback_from_host_send_and_recv=lambda *arguments: arguments)
+    tied = host_callbacks(module, [function for _, function in splicer.callbacks], client)
+    assert [str(channel) for *_, sent, received, _ in tied for channel in sent + received] == channels
+    assert [function(X)[0][0] for function, *_ in tied] == [1, 2, 1]
+    assert {shape.dimensions() for _, operands, results, *_ in tied for shape in operands + results} == {X.shape}
 
 
 def partitioned_scale(factor, sharding):

@@ -45,7 +45,7 @@ def lower(traced: Any, platform: str) -> Any:
     lowered = traced.lower(
         lowering_platforms=("cuda" if platform == "gpu" else platform,),
         _private_parameters=mlir.LoweringParameters(
-            override_lowering_rules=_TPU_CALLBACKS if platform == "tpu" else rules
+            override_lowering_rules=_TPU_CALLBACKS if platform == "tpu" else rules, hoist_constants_as_args=False
         ),
     )
     # JAX would keep the module and its MLIR context, over 1 MB, for as long as the trace lives.

@@ -1,13 +1,11 @@
 """What the commands that run a program share: its target, its inputs, and waiting for its results."""
 
 import argparse
-import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,12 +13,13 @@ from lazyhlo.cli import options
 from lazyhlo.cli.archives import Array, InputArchive
 from lazyhlo.cli.command import Parser
 from lazyhlo.cli.diagnostics import Sources
-from lazyhlo.ir.errors import Error, UsageError, excerpt
+from lazyhlo.ir.errors import Error, UsageError
 from lazyhlo.ir.module import Module, graph_of
-from lazyhlo.ir.sizes import parse_size, show_size
+from lazyhlo.ir.sizes import parse_size
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.passes.donation import mark_donated
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
+from lazyhlo.runtime.room import AllocationError, require_room, wait_for
 from lazyhlo.runtime.sample_inputs import random_inputs
 from lazyhlo.runtime.targets import Target, as_target, check_target_name
 
@@ -88,7 +87,7 @@ class Job:
 
     @cached_property
     def inputs(self) -> list[Array]:
-        _check_fits("the inputs need", sum(type_.nbytes for type_ in self.parameter_types))
+        _check_fits("the input", sum(type_.nbytes for type_ in self.parameter_types))
         if self.archive:
             return self.archive.read(self.parameter_types)
         if self.parameter_types:
@@ -100,23 +99,12 @@ class Job:
             way = "write their output to a file with lazyhlo-opt, and run that"
             raise Error(f"the passes change the program's parameters, so its inputs no longer fit; {way}")
         if self.target.name == "cpu":
-            _check_fits("the program needs", executable.memory.peak_bytes)
+            _check_fits("the program", executable.memory.peak_bytes)
         return [np.asarray(result) for result in wait_for(executable(*self.inputs))]
 
 
-def wait_for(results: Sequence[Any]) -> Sequence[Any]:
-    """A program runs in the background, so its errors come only now."""
-    try:
-        for result in results:
-            result.block_until_ready()
-    except RuntimeError as error:
-        raise Error(f"the program failed to run: {excerpt(' '.join(str(error).split()), 600)}") from None
-    return results
-
-
 def _check_fits(subject: str, size: int) -> None:
-    """Linux hands out memory that it does not have, and later kills the process without a word."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if size > installed:
-        sizes = f"{show_size(size)} of memory, but this machine has {show_size(installed)}"
-        raise Error(f"{subject} {sizes}; --compile-only reports on it without running it")
+    try:
+        require_room(subject, size)
+    except AllocationError as error:
+        raise AllocationError(f"{error}; --compile-only reports on it without running it") from None

@@ -13,12 +13,14 @@ from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.handles import as_node, require_width
 from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import needs_x64, spec_of, trace, type_of_spec
+from lazyhlo.frontend.widths import canonical
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.errors import Error, excerpt, plural
 from lazyhlo.ir.types import Tensor, show_types
 from lazyhlo.runtime.fragments import Body, Fragment, module_of
 from lazyhlo.runtime.inputs import scalar
 from lazyhlo.runtime.lru import Recent
+from lazyhlo.runtime.precautions import row_major
 from lazyhlo.runtime.recording import record_all
 
 MAX_SIGNATURES = 256
@@ -80,7 +82,7 @@ def _fragment(function: Callable[..., Any], name: str, types: Sequence[Tensor], 
     def lower(platform: str) -> Body:
         if platform == "tpu":
             raise Error(f"the kernel {name} is a Python function, which cannot run on a TPU; write it in Pallas")
-        layouts = [("operand_layouts", _row_major(types)), ("result_layouts", _row_major(declared))]
+        layouts = [("operand_layouts", row_major(types)), ("result_layouts", row_major(declared))]
         fields = {"kernel": re.sub(r"\W", "", name) or "kernel", "handler": f"xla_ffi_python_{platform}_callback"}
         build = functools.partial(ops.KernelOp.build, callback=0, result_types=declared, extra=layouts, **fields)
         return Body(module_of(types, build), callbacks)
@@ -88,11 +90,6 @@ def _fragment(function: Callable[..., Any], name: str, types: Sequence[Tensor], 
     fragment = Fragment(name, declared, lower)
     fragment.is_kernel = True
     return fragment
-
-
-def _row_major(types: Sequence[Tensor]) -> str:
-    orders = [(list(reversed(range(type_.rank))) or "", type_.rank) for type_ in types]
-    return f"[{', '.join(f'dense<{order}> : tensor<{rank}xindex>' for order, rank in orders)}]"
 
 
 def _run(function: Callable[..., Any], name: str, declared: Sequence[Tensor], *arrays: Any) -> tuple[Any, ...]:
@@ -127,5 +124,6 @@ def _call_in_trace(
     declared, is_single = _declared_types(shapes, name, [type_of_spec(jax.typeof(value)) for value in arguments])
     require_width(declared)
     run = functools.partial(_run, function, name, declared)
-    results = jax.pure_callback(run, tuple(map(spec_of, declared)), *arguments, vmap_method="sequential")
+    specs = tuple(map(canonical, map(spec_of, declared)))
+    results = jax.pure_callback(run, specs, *arguments, vmap_method="sequential")
     return results[0] if is_single else results

@@ -1,6 +1,7 @@
 """The only code that touches xDSL's private fields, to build and edit IR several times faster than its API does."""
 
 import gc
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -152,11 +153,15 @@ def resume_parser(parser: Parser, offset: int) -> None:
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """The collector rescans a growing graph again and again, which doubles the time to build one."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    """Switch the cycle collector off while a graph is built, which halves the time.
+
+    The collector is the whole process's, so it is left alone when another thread could notice, or change it meanwhile.
+    """
+    pauses = gc.isenabled() and threading.active_count() == 1
     try:
+        if pauses:
+            gc.disable()
         yield
     finally:
-        if was_enabled:
+        if pauses:
             gc.enable()

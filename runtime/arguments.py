@@ -1,5 +1,6 @@
 """Checking each argument before a call. XLA trusts its caller, and a wrong buffer can abort the process."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.forks import use_xla
+from lazyhlo.runtime.room import NEGLIGIBLE_BYTES, require_room, run_error, translating_xla
 
 _SCALAR_DTYPES = {
     bool: dtypes.BOOL,
@@ -25,11 +28,12 @@ def admit(index: int, value: Any, type_: Tensor, aval: Any, sharding: Any) -> An
     if type(value) is jax_adapter.ArrayImpl:
         _check_type(index, value, type_)
         check_alive(value, f"input {index}")
-        if jax_adapter.has_default_layout(value):
-            current = value.sharding
-            return (
-                value if current == sharding or _is_same_place(current, sharding, type_.rank) else move(value, sharding)
-            )
+        current, is_plain = value.sharding, jax_adapter.has_default_layout(value)
+        if is_plain and (current == sharding or _is_same_place(current, sharding, type_.rank)):
+            return value
+        await_array(value, f"input {index}")
+        if is_plain:
+            return move(value, sharding)
     elif type_.dtype in _SCALAR_DTYPES.get(type(value), ()):
         try:
             with np.errstate(all="ignore"):
@@ -45,7 +49,26 @@ def admit(index: int, value: Any, type_: Tensor, aval: Any, sharding: Any) -> An
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     _check_type(index, array, type_)
-    return jax_adapter.copy_to_devices(array, aval, sharding)
+    return put(array, sharding, aval)
+
+
+def put(array: np.ndarray[Any, Any], sharding: Any, aval: Any = None) -> Any:
+    """Copy a NumPy array to the devices."""
+    _require_room_on(sharding, array, "the upload")
+    aval = aval or jax_adapter.abstract_value(array.shape, array.dtype, sharding)
+    try:
+        return jax_adapter.copy_to_devices(array, aval, sharding)
+    except (RuntimeError, MemoryError) as error:
+        raise run_error("the upload failed", error) from None
+
+
+def _require_room_on(sharding: Any, array: Any, subject: str) -> None:
+    use_xla()
+    size = array.nbytes
+    if sharding.num_devices > 1:
+        size = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize * len(sharding.addressable_devices)
+    if size >= NEGLIGIBLE_BYTES and next(iter(sharding.device_set)).platform == "cpu":
+        require_room(subject, size)
 
 
 def move(array: Any, sharding: Any, *, copy: bool = False) -> Any:
@@ -53,13 +76,18 @@ def move(array: Any, sharding: Any, *, copy: bool = False) -> Any:
 
     With `copy`, the result shares no memory with `array`, so either can be donated.
     """
+    _require_room_on(sharding, array, "the copy")
+    with translating_xla("the copy failed"):
+        return _moved(array, sharding, copy)
+
+
+def _moved(array: Any, sharding: Any, copy: bool) -> Any:
     space = array.sharding.memory_kind
     with jax.enable_x64(True):
         if array.sharding.num_devices == sharding.num_devices == 1:
             return jax.device_put(array, sharding, may_alias=False if copy else None)
         if space != DEVICE and array.is_fully_addressable:
-            aval = jax_adapter.abstract_value(array.shape, array.dtype, sharding)
-            return jax_adapter.copy_to_devices(np.asarray(array), aval, sharding)
+            return put(np.asarray(array), sharding)
         # When it splits anew, JAX keeps the shards that fit whatever `may_alias` says, and leaves them in their space.
         array = jax.device_put(array, sharding if space == sharding.memory_kind else sharding.with_memory_kind(space))
         if not copy and space == sharding.memory_kind:
@@ -77,6 +105,15 @@ def check_alive(array: Any, what: str) -> None:
         taker = getattr(array, "lazyhlo_taken_at", None)
         cause = f"was donated to the call at {taker[0]}:{taker[1]}" if taker else "was deleted or donated"
         raise Error(f"{what} {cause}, so its buffer is gone; use that call's result, or donate a copy")
+
+
+def await_array(array: Any, what: str) -> None:
+    """Wait for a JAX array, and raise if it has no value. Reading one whose allocation failed aborts the process."""
+    try:
+        array.block_until_ready()
+    except RuntimeError as error:
+        check_alive(array, what)
+        raise run_error(f"{what} could not be computed", error) from None
 
 
 def _is_same_place(current: Any, wanted: Any, rank: int) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,8 +21,19 @@ from lazyhlo.passes.planning.plan import Plan
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import admit, check_alive, move
 from lazyhlo.runtime.assertions import ASSERTION_TYPE, check_assertions
+from lazyhlo.runtime.forks import use_xla
 from lazyhlo.runtime.interface import Interface
+from lazyhlo.runtime.room import require_room, run_error, wait_for
 from lazyhlo.runtime.targets import Target
+
+_CALL_TARGET = re.compile(r'call_target_name = "([^"]*)')
+# Custom calls that report no error: those that the compiler replaces, and Python's, which a step looks after itself.
+_HARMLESS_CALL = re.compile(
+    r"(Sharding|SPMD\w+|annotate_device_placement|LayoutConstraint|AllocateBuffer|(Approx)?TopK)$"
+    r"|(mhlo|stablehlo|xla\.sdy)\.|xla_\w*python_"
+)
+# Those of JAX's own libraries and of Pallas. They may object to their operands' types, but never to the values.
+_LIBRARY_CALL = re.compile(r"(lapack|blas|(cu|hip)(solver|blas|sparse|hybrid)?|mosaic_gpu)_|tpu_custom_call")
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,7 @@ class Executable:
         self._donors = [index for index, port in enumerate(interface.parameters) if port.alias is not None]
         if target.is_compile_only:
             return
+        use_xla()
         devices = target.first(interface.device_count)
         is_sharded = len(devices) > 1
         self.parameter_shardings = interface.jax_shardings(
@@ -90,6 +104,24 @@ class Executable:
         return Memory(*(getattr(stats, field.name.replace("_bytes", "_size_in_bytes")) for field in fields(Memory)))
 
     @cached_property
+    def new_bytes(self) -> int:
+        """The main memory that a run takes besides its arguments. A GPU or TPU has memory of its own."""
+        if self.target.platform != "cpu":
+            return 0
+        devices = self.target.first(self.interface.device_count)
+        local = sum(device.process_index == device.client.process_index() for device in devices)
+        return (self.memory.peak_bytes - self.memory.argument_bytes) * local
+
+    @cached_property
+    def fallible_calls(self) -> set[str]:
+        """The targets of the custom calls that may report an error in the next run."""
+        return set(filterfalse(_HARMLESS_CALL.match, _CALL_TARGET.findall(self.stablehlo)))
+
+    def note_success(self) -> None:
+        """Trust the library calls from now on, since they have worked once."""
+        self.fallible_calls = set(filterfalse(_LIBRARY_CALL.match, self.fallible_calls))
+
+    @cached_property
     def flops(self) -> int:
         """XLA's count, in which the body of a loop counts once."""
         return max(0, int((self._compiled.cost_analysis() or {}).get("flops", 0)))
@@ -100,6 +132,7 @@ class Executable:
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
         buffers = self.admit(arrays)
+        is_watched = require_room("the program", self.new_bytes) or self.fallible_calls
         try:
             results = self.run_unchecked(buffers)
         except Error as error:
@@ -111,6 +144,9 @@ class Executable:
             # Two arrays share one buffer, which only XLA can see.
             self._copy_donors(buffers, self._donors)
             results = self.run_unchecked(buffers)
+        if is_watched:
+            wait_for(results)
+            self.note_success()
         if assertions := self.interface.assertions:
             check_assertions(assertions, results[-len(assertions) :])
             del results[-len(assertions) :]
@@ -125,6 +161,7 @@ class Executable:
         """Check the arguments, and give buffers that are safe to run on."""
         if self.target.is_compile_only:
             raise Error(f"this program was compiled for {self.target.name}, a compile-only target, and cannot run")
+        use_xla()
         types, expected = self.interface.parameter_types, self._expected
         if len(arrays) != len(types):
             raise Error(f"the program takes {plural(len(types), 'input')}, but got {len(arrays)}")
@@ -154,7 +191,7 @@ class Executable:
         try:
             return self.launch(buffers).consume_with_handlers(self.result_handlers)  # type: ignore[no-any-return]
         except (RuntimeError, ValueError) as error:
-            raise Error(f"the program failed to run: {error}") from None
+            raise run_error("the program failed to run", error) from None
 
     def serialize(self) -> bytes:
         """Bytes that only the same versions of lazyhlo and jaxlib, on the same kind of machine, can read back."""

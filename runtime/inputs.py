@@ -11,8 +11,9 @@ from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import jax_adapter
-from lazyhlo.runtime.arguments import check_alive
+from lazyhlo.runtime.arguments import await_array, check_alive, put
 from lazyhlo.runtime.configuration import current_settings
+from lazyhlo.runtime.forks import is_forked, use_xla
 from lazyhlo.runtime.nodes import Node, Scalar, buffer_origin, settled
 from lazyhlo.runtime.pacing import note_upload
 from lazyhlo.runtime.recording import running_line
@@ -58,16 +59,20 @@ def upload(array: np.ndarray[Any, Any], sharding: Any = None) -> Node:
     if not array.dtype.isnative:
         array = array.astype(dtypes.NUMPY[type_.dtype])
     sharding = sharding or jax_adapter.single_device_sharding(current_settings().device, DEVICE)
+    if is_forked():
+        # A pool hangs if its worker raises while it unpickles a task, so the error waits for the tensor's first use.
+        return settled(buffer_origin(type_, sharding, True), type_, array)
     note_upload(type_.nbytes)
-    aval = jax_adapter.abstract_value(type_.shape, array.dtype, sharding)
-    return settled(buffer_origin(type_, sharding, True), type_, jax_adapter.copy_to_devices(array, aval, sharding))
+    return settled(buffer_origin(type_, sharding, True), type_, put(array, sharding))
 
 
 def borrow(array: Any) -> Node:
     """A JAX array as it is. Its owner may go on using it, so it is never donated."""
+    use_xla()
     check_alive(array, "the JAX array")
     type_ = Tensor(array.shape, dtypes.from_numpy(array.dtype))
     if not jax_adapter.has_default_layout(array):
+        await_array(array, "the JAX array")
         return upload(np.asarray(array), array.sharding)
     note_upload(type_.nbytes)
     return settled(buffer_origin(type_, array.sharding, False), type_, array)

@@ -48,10 +48,16 @@ class Node:
 class Call(Node):
     """An op that has several results, or effects. Each result is a node whose only operand is the call."""
 
-    __slots__ = ("results", "was_read")
+    __slots__ = ("results", "was_read", "was_tried")
 
     results: list[ref[Node]]
     was_read: bool
+    was_tried: bool
+    """Whether a step that failed has begun its effects, or has found that they cannot happen."""
+
+
+Blame = dict[Node, BaseException]
+"""The nodes of a step whose callbacks have raised, each with the error for the user."""
 
 
 class Result(Origin):
@@ -81,12 +87,6 @@ class Scalar(Origin):
         self.type = type_
 
 
-class Lost(Origin):
-    """A value that can no longer be computed. The node's `value` says why."""
-
-    name = "lost"
-
-
 def note_mesh(sharding: Any) -> None:
     if hasattr(sharding, "mesh"):
         MESHES_SEEN.add(sharding.mesh)
@@ -98,7 +98,6 @@ MESHES_SEEN: set[Any] = set()
 """With none or one, as in most programs, nobody needs to search a graph for its mesh."""
 EXPLICIT_MESHES: set[Any] = set()
 """Those on which JAX makes the sharding part of an array's type."""
-LOST = Lost()
 FINISHED = Origin()
 """Of a call whose effects have happened."""
 buffer_origin = lru_cache(maxsize=1 << 16)(Buffer)

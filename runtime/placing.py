@@ -13,6 +13,7 @@ from lazyhlo.ir.sharding import shard_counts
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import steps
+from lazyhlo.runtime.arguments import await_array
 from lazyhlo.runtime.configuration import current_settings
 from lazyhlo.runtime.fragments import Body, Fragment, module_of
 from lazyhlo.runtime.inputs import upload
@@ -67,10 +68,8 @@ def sharded(node: Node, sharding: Any) -> Node:
     buffer = steps.buffer_of(node)
     if isinstance(node.origin, Buffer) and node.origin.sharding == sharding:
         return node
-    try:
-        return settled(buffer_origin(node.type, sharding, True), node.type, relocated(buffer, sharding, copy=True))
-    except (RuntimeError, ValueError) as error:
-        raise Error(f"cannot move the tensor to {sharding}: {excerpt(str(error), 300)}") from None
+    await_array(buffer, "this tensor")
+    return settled(buffer_origin(node.type, sharding, True), node.type, relocated(buffer, sharding, copy=True))
 
 
 def sharded_upload(array: np.ndarray[Any, Any], type_: Tensor, sharding: Any) -> Node:

@@ -1,31 +1,45 @@
 """A plan is a compiled step, together with which nodes feed it and which nodes it fills in."""
 
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import jax
 import numpy as np
 
-from lazyhlo.ir.errors import Error, Position, excerpt
-from lazyhlo.ir.types import Type
+from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.runtime import jax_adapter, recompiles
-from lazyhlo.runtime.arguments import check_alive, move
+from lazyhlo.runtime.arguments import await_array, move, put
 from lazyhlo.runtime.assembly import Layout, assemble
 from lazyhlo.runtime.cache import program_for
-from lazyhlo.runtime.callback_ops import callback_results
-from lazyhlo.runtime.callbacks import Containment
+from lazyhlo.runtime.callbacks import Report
 from lazyhlo.runtime.configuration import Settings
 from lazyhlo.runtime.fragments import keepalives_of
 from lazyhlo.runtime.metrics import TOTALS
-from lazyhlo.runtime.nodes import FINISHED, LOST, Node, buffer_origin
+from lazyhlo.runtime.nodes import FINISHED, Blame, Node, buffer_origin
+from lazyhlo.runtime.precautions import Precautions
+from lazyhlo.runtime.replays import outside_spans
+from lazyhlo.runtime.room import (
+    AllocationError,
+    RunError,
+    has_room,
+    is_rationed,
+    require_room,
+    run_error,
+    translating_xla,
+)
 from lazyhlo.runtime.scalars import ScalarVector
 from lazyhlo.runtime.step_mesh import Grid, familiar_shardings, grid_of
 from lazyhlo.runtime.structure import Structure, picker
 from lazyhlo.runtime.targets import as_target
 
-_value = attrgetter("value")
+_Nodes = Sequence[Node]
+_value, _token_of = attrgetter("value"), methodcaller("consume_token")
+_XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
+# For each device, beyond the compiler's figures: glibc maps 64 MiB for a thread's heap, and 8 for its stack.
+_MARGIN_BYTES = 96 * 2**20
 
 
 class Plan:
@@ -44,15 +58,19 @@ class Plan:
             target = target.on(target.first(grid.mesh.size) if target.is_compile_only else grid.devices)
         with paused_gc():
             module, callbacks = assemble(structure, layout, positions, grid, settings.platform)
-            returned = callback_results(module) if callbacks else {}
+            self.callers = [node for node, _ in callbacks]
+            # An outside pass may count on a kernel having the operands that it was called with.
+            may_carry = not any(outside_spans(settings.pipeline.passes))
+            self.precautions = (
+                Precautions(module, structure, layout, self.callers, grid, may_carry) if callbacks else None
+            )
             keepalives = keepalives_of(structure.origins, settings.platform)
             program, is_new = program_for(module, [function for _, function in callbacks], keepalives, target, settings)
         self.replays = program.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
         recompiles.note(recompiles.Sketch(structure, layout, positions, settings, digests, jax_settings), is_new)
         self.executable = executable = program.executable
-        self.callbacks = program.callbacks if callbacks else None
-        self.callers = [node for node, _ in callbacks]
+        self.running = program.callbacks.running
         self.vectors: list[ScalarVector] = []
         if target.is_compile_only:
             return
@@ -72,7 +90,9 @@ class Plan:
         self.origins = [buffer_origin(*pair, True) for pair in zip(layout.result_types, shardings, strict=True)]
         self.donated = {index for index, port in enumerate(executable.interface.parameters) if port.alias is not None}
         self.effects = [index for index in structure.order if origins[index].has_effects]
-        self.containments = self._containments(returned, grid)
+        # A parameter that is moved is copied on the way, so its node keeps its buffer.
+        self.consumed = self.donated.difference(parameter for parameter, _ in self.moves)
+        self.borrowed = [parameter for parameter, index in enumerate(layout.buffers) if not origins[index].owned]  # type: ignore[attr-defined]
         self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
 
     def is_current(self, settings: Settings) -> bool:
@@ -83,47 +103,62 @@ class Plan:
         """False if the plan counts on some of them being equal, and they are not."""
         return all(vector.load(nodes) for vector in self.vectors) if self.vectors else True
 
-    def run(self, nodes: list[Node]) -> Sequence[Node]:
-        """Start the step on the scalars last loaded, and give its results their buffers."""
+    def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
+        """Start the step on the scalars last loaded, and give its results their buffers.
+
+        A step that could fail is waited for, so a node only gets a buffer that will be filled. If it does fail, the
+        nodes without a right value stay pending, and `blame` gets the error of each node whose callback raised.
+        """
         executable = self.executable
         if executable.target.is_compile_only:
             raise Error(f"the step was compiled for {executable.target.name}, a compile-only target, and cannot run")
         arguments = list(map(_value, self.buffers(nodes)))
-        launched: list[Any] = []
-        buffers: list[list[Any]] = []
-        try:
-            if self.callbacks:
-                self.callbacks.begin(self.containments)
-                # With its inputs ready, XLA runs a program that has callbacks before it returns.
-                jax.block_until_ready(arguments)
-            for parameter, sharding in self.moves:
-                arguments[parameter] = relocated(arguments[parameter], sharding, copy=parameter in self.donated)
-            for vector in self.vectors:
-                arguments.append(vector.buffer)
-            # Ctrl-C is delivered between bytecodes. Through `map`, none runs between a call and the keeping of its
-            # result, so the old buffers are never gone without the new ones being at hand.
-            launched.extend(map(executable.launch, (arguments,)))
-            results = self._finish(nodes, launched, buffers)
-        except BaseException as error:
-            self._recover(nodes, launched, buffers, error)
-            raise
-        if self.callbacks and self.callbacks.failures:
-            raise self._callback_error()
-        return results
+        for parameter in self.borrowed:
+            await_array(arguments[parameter], "a JAX array that a lazy tensor was made from")
+        for parameter, sharding in self.moves:
+            arguments[parameter] = relocated(arguments[parameter], sharding, copy=parameter in self.donated)
+        for vector in self.vectors:
+            arguments.append(vector.buffer)
+        is_contested = require_room("the step", executable.new_bytes)
+        if not (is_contested or self.precautions or executable.fallible_calls):
+            return self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
+        return self._run_watched(nodes, arguments, blame)
 
-    def _finish(self, nodes: list[Node], launched: list[Any], buffers: list[list[Any]]) -> Sequence[Node]:
-        """It may be called again after it has been interrupted."""
-        if not buffers:
-            buffers.extend(map(launched[0].consume_with_handlers, (self.executable.result_handlers,)))
+    @staticmethod
+    def _launch(launch: Callable[..., Any], arguments: list[Any], finish: Callable[[Any], _Nodes]) -> _Nodes:
+        launched: list[Any] = []
+        try:
+            try:
+                # Ctrl-C is delivered between bytecodes. Through `map`, none runs between a call and the keeping of its
+                # result, so the old buffers are never gone without the new ones being at hand.
+                launched.extend(map(launch, (arguments,)))
+                return finish(launched[0])
+            except BaseException as error:
+                if launched and not isinstance(error, _XLA_ERRORS):
+                    finish(launched[0])
+                raise
+        except _XLA_ERRORS as error:
+            raise run_error("the step failed to run", error) from None
+
+    def _finish(self, nodes: list[Node], kept: list[Any], report: Report | None, launched: Any) -> _Nodes:
+        """Hand out the results. It may be called again after an interruption, and `kept` has what it took before."""
+        if not kept:
+            kept.extend(map(launched.consume_with_handlers, (self.executable.result_handlers,)))
             TOTALS["executions"] += 1
             TOTALS["aliased_bytes"] += self.aliased_bytes
         results = self.results(nodes)
-        updates: Any = zip(results, self.origins, buffers[0], strict=True)
+        updates: Any = zip(results, self.origins, kept[0], strict=True)
         effects = self.effects
-        if self.callbacks:
-            jax.block_until_ready(buffers[0])
-            if self.callbacks.failures:
-                updates, effects = self._unspoilt(nodes, updates)
+        if report is not None:
+            if len(kept) == 1:
+                kept.extend(map(_token_of, (launched,)))
+            kept[1].block_until_ready()
+            jax.block_until_ready(kept[0])
+            if spoilt := self._spoilt(report):
+                updates = [
+                    each for index, each in zip(self.layout.results, updates, strict=True) if index not in spoilt
+                ]
+                effects = [index for index in effects if index not in spoilt]
         for node, origin, buffer in updates:
             node.origin = origin
             node.value = buffer
@@ -132,69 +167,73 @@ class Plan:
             nodes[index].origin, nodes[index].value, nodes[index].operands = FINISHED, (), ()
         return results
 
-    def _unspoilt(self, nodes: list[Node], updates: Any) -> tuple[list[Any], list[int]]:
-        """A result or an effect that needs a failed kernel stays pending."""
-        assert self.callbacks
-        spoilt = self.structure.dependants(self.callers[index] for index in self.callbacks.failures)
-        self._mark_lost(nodes, self._callback_error())
-        kept = [update for index, update in zip(self.layout.results, updates, strict=True) if index not in spoilt]
-        return kept, [index for index in self.effects if index not in spoilt]
+    def _run_watched(self, nodes: list[Node], arguments: list[Any], blame: Blame) -> _Nodes:
+        report = Report(self.precautions.sites if self.precautions else ())
+        self._back_up(nodes, arguments)
+        launch = partial(self.executable.launch, with_tokens=True)
+        try:
+            self.running[:] = [report]
+            results = self._launch(launch, arguments, partial(self._finish, nodes, [], report))
+        except RunError:
+            self._give_up_effects(nodes, report)
+            if not report.failures:
+                raise
+        finally:
+            self._restore(nodes, report)
+            self.running.clear()
+        if not report.failures:
+            self.executable.note_success()
+            return results
+        self._give_up_effects(nodes, report)
+        for index, error in report.failures.items():
+            if not isinstance(error, Exception):
+                raise error
+            blame.setdefault(nodes[self.callers[index]], self._callback_error(index, error))
+        raise next(iter(blame.values()))
 
-    def _recover(self, nodes: list[Node], launched: list[Any], buffers: list[list[Any]], error: BaseException) -> None:
-        has_failed_callback = bool(self.callbacks and self.callbacks.failures)
-        is_from_xla = isinstance(error, jax.errors.JaxRuntimeError) or type(error) is ValueError
-        if launched and not is_from_xla:
-            self._finish(nodes, launched, buffers)
-            return
-        cause = self._callback_error() if has_failed_callback else error
-        if is_from_xla and not has_failed_callback:
-            cause = Error(f"the step failed to run: {excerpt(str(error), 600)}")
-            for node in self.buffers(nodes):
-                if not node.origin.owned:  # type: ignore[attr-defined]
-                    check_alive(node.value, "a JAX array that a lazy tensor was made from")
-        self._mark_lost(nodes, cause)
-        if cause is not error:
-            raise cause from cause.__cause__
-
-    def _mark_lost(self, nodes: list[Node], cause: BaseException) -> None:
-        reason = f"the step that reused the buffer of its input failed: {cause or type(cause).__name__}"
-        for parameter in self.donated:
+    def _back_up(self, nodes: list[Node], arguments: list[Any]) -> None:
+        """Give a copy of its buffer to each donated input that a failure would cost."""
+        executable, precautions = self.executable, self.precautions
+        # With its inputs ready, XLA runs a program that has callbacks before it returns.
+        with translating_xla("the step failed to run"):
+            jax.block_until_ready(arguments)
+        margin = _MARGIN_BYTES * executable.interface.device_count + (precautions.recovery_bytes if precautions else 0)
+        parameters = self.consumed
+        if not (executable.fallible_calls or (is_rationed() and not has_room(executable.new_bytes + margin))):
+            parameters = parameters & precautions.at_risk.difference(precautions.carried) if precautions else set()
+        for parameter in parameters:
             node = nodes[self.layout.buffers[parameter]]
-            if node.origin is not LOST and node.value.is_deleted():
-                node.origin, node.value = LOST, reason
+            node.value = relocated(node.value, node.origin.sharding, copy=True)
+        if parameters:
+            require_room("the step", executable.new_bytes)
 
-    def _callback_error(self) -> BaseException:
-        assert self.callbacks
-        index, error = next(iter(self.callbacks.failures.items()))
-        if not isinstance(error, Exception):
-            return error
+    def _restore(self, nodes: list[Node], report: Report) -> None:
+        """Give the inputs that a failed callback has saved their values back."""
+        for parameter, array in zip(self.precautions.carried if self.precautions else (), report.saved, strict=False):
+            node = nodes[self.layout.buffers[parameter]]
+            if node.value.is_deleted():
+                node.value = put(array, node.origin.sharding)
+
+    def _spoilt(self, report: Report) -> set[int]:
+        """The ops that need the results of a callback that failed."""
+        if not report.failures or not self.precautions:
+            return set()
+        return self.structure.dependants(self.callers[index] for index in self.precautions.givers & {*report.failures})
+
+    def _give_up_effects(self, nodes: list[Node], report: Report) -> None:
+        """Mark the effects of a failed run that may have happened, or that cannot."""
+        untouched = set(self.callers) - {self.callers[index] for index in report.called} - self._spoilt(report)
+        for index in set(self.effects) - untouched:
+            nodes[index].was_tried = True  # type: ignore[attr-defined]
+
+    def _callback_error(self, index: int, error: Exception) -> Error:
         origin: Any = self.structure.origins[self.callers[index]]
         caller = f"the kernel {origin.name}" if origin.is_kernel else f"a callback in {origin.name}"
         message = error.message if isinstance(error, Error) else f"{caller} raised {type(error).__name__}: {error}"
-        located = Error(message, self.positions[self.callers[index]])
+        kind = AllocationError if isinstance(error, MemoryError) else RunError
+        located = kind(message, self.positions[self.callers[index]])
         located.__cause__ = None if isinstance(error, Error) else error
         return located
-
-    def _containments(self, returned: dict[int, Sequence[Type]], grid: Grid | None) -> dict[int, Containment]:
-        """A failed kernel gives placeholders, unless they would reach a loop or another kind of callback.
-
-        On a mesh every callback does: the other devices would wait for the one that failed, until XLA aborts.
-        Across processes none does: the others would take the placeholders for results.
-        """
-        if grid and len({device.process_index for device in grid.devices}) > 1:
-            return {}
-        origins: Sequence[Any] = self.structure.origins
-        unsafe = [
-            index
-            for index in self.structure.order
-            if origins[index].has_loops or (origins[index].calls_python and not origins[index].is_kernel)
-        ]
-        exposed = self.structure.requirements(unsafe, set()) if self.callers else set()
-        return {
-            number: Containment(returned.get(number, ()), self.structure, self.callers, node, node in exposed)
-            for number, node in enumerate(self.callers)
-            if grid or node not in exposed
-        }
 
 
 def _is_in_place(origin: Any, wanted: Any) -> bool:
@@ -210,8 +249,7 @@ def relocated(array: Any, sharding: Any, copy: bool) -> Any:
     if sharding.is_fully_addressable or not array.is_fully_addressable:
         return move(array, sharding, copy=copy)
     # Under `jax.distributed` each process has this value, and supplies it to its own devices.
-    aval = jax_adapter.abstract_value(array.shape, array.dtype, sharding)
-    return jax_adapter.copy_to_devices(np.asarray(array), aval, sharding)
+    return put(np.asarray(array), sharding)
 
 
 def _check_platform(grid: Grid, settings: Settings) -> None:

@@ -77,7 +77,7 @@ def record_all(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
     call.origin = fragment
     call.operands = (*operands,)
     call.value = None
-    call.was_read = False
+    call.was_read = call.was_tried = False
     frame = user_frame(sys._getframe(1))
     call.code = frame.f_code
     call.offset = frame.f_lasti

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache, reduce
 from itertools import chain, count
 from operator import attrgetter, gt, iadd, itemgetter
 
-from lazyhlo.runtime.nodes import Buffer, Lost, Node, Origin, Scalar
+from lazyhlo.runtime.nodes import Buffer, Node, Origin, Scalar
 
 _origin, _operands = attrgetter("origin"), attrgetter("operands")
 # What `sys.getrefcount` reports for a node that only the list under inspection refers to.
@@ -29,7 +29,7 @@ class Structure:
         flat = map(numbers.__getitem__, wiring)
         self.operands = [tuple(next(flat) for _ in range(arity)) for arity in arities]
         self.operands += [()] * (len(origins) - self.pending)
-        self.is_closed = all(isinstance(origin, Buffer | Scalar | Lost) for origin in origins[self.pending :])
+        self.is_closed = all(isinstance(origin, Buffer | Scalar) for origin in origins[self.pending :])
         """Whether every input has a value."""
         uses = Counter(chain.from_iterable(self.operands))
         self.unheld_counts = [_UNHELD + uses[index] for index in range(len(origins))]

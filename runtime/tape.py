@@ -1,21 +1,26 @@
 """What each thread has recorded since its last step."""
 
 import contextlib
-import gc
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable, Iterable
 from types import CodeType
+from typing import NamedTuple
 from weakref import ref
 
 from lazyhlo.runtime.loops import LoopFinder
-from lazyhlo.runtime.nodes import Call, Node
+from lazyhlo.runtime.nodes import Blame, Call, Node
 
 MAX_PENDING_OPS = 50_000
-# Nodes form no cycles and go at the end of their step. Python's collector would scan them every 230 ops all the same,
-# which doubles the cost of recording, so it is told to wait for about a step's worth, unless the user has set it.
-_PYTHON_THRESHOLDS, _YOUNG_OBJECTS = (700, 2000), 20_000
-if gc.get_threshold()[0] in _PYTHON_THRESHOLDS:
-    gc.set_threshold(_YOUNG_OBJECTS, *gc.get_threshold()[1:])
+
+
+class Work(NamedTuple):
+    """Ops that have been taken off a tape."""
+
+    entries: list[ref[Node]]
+    effects: list[Call]
+
+    def then(self, later: "Work") -> "Work":
+        return Work(self.entries + later.entries, self.effects + later.effects)
 
 
 class Tape:
@@ -26,7 +31,11 @@ class Tape:
         # A call with effects must run even when nobody keeps its results.
         self.effects: list[Call] = []
         # The key of the settings under which a step did not compile, and what it held. Other settings may mend it.
-        self.failed: tuple[Hashable, list[ref[Node]], list[Call]] | None = None
+        self.failed: tuple[Hashable, Work] | None = None
+        # What another thread's step took over and failed on, and the errors of effects that it ran. Both are left for
+        # this thread's own next step.
+        self.handed_back = Work([], [])
+        self.errors: list[BaseException] = []
         # A thread that ends its own steps has none ended for it by another thread.
         self.is_independent = False
         # The code that last recorded an op, which is known not to be a library's.
@@ -46,6 +55,53 @@ class Tape:
         effects = self.effects[:]
         del self.effects[: len(effects)]
         return effects
+
+    def take_work(self, key: Hashable, is_own: bool) -> Work:
+        """Remove all that a step is to compute, under the settings with this key."""
+        effects = self.take_effects() if self.effects else []
+        work = Work(self.take(), effects)
+        if is_own and self.handed_back.entries:
+            work, self.handed_back = self.handed_back.then(work), Work([], [])
+        if self.failed and self.failed[0] != key:
+            work, self.failed = self.failed[1].then(work), None
+        return work
+
+    def put_back(self, work: Work) -> None:
+        self.entries[:0] = work.entries
+        self.effects[:0] = [call for call in work.effects if call.value is None]
+
+    def hand_back(self, work: Work, kept: Container[Node], blame: Blame) -> bool:
+        """Return to this tape's thread what another's step has failed on, less `kept`. Say whether there was any."""
+        nodes = [node for node in pending_in(work.entries) if node not in kept]
+        effects = [call for call in work.effects if call not in kept]
+        errors = [blame[call] for call in effects if call in blame]
+        # An effect happens once, so its error is all that is left of it.
+        tried = dependants_in(nodes, [call for call in effects if call.was_tried])
+        entries = [entry for entry in self.handed_back.entries if entry()]
+        entries += [ref(node) for node in nodes if node not in tried]
+        untried = [call for call in effects if call.value is None and call not in tried]
+        self.handed_back = Work(entries, self.handed_back.effects + untried)
+        self.errors += errors
+        return bool(nodes or errors)
+
+    def take_dependants(self, failed: list[Node]) -> list[Call]:
+        """Remove the ops that need one of `failed` which is still pending, and return the effects among them."""
+        nodes = pending_in(self.take())
+        spoilt = dependants_in(nodes, [node for node in failed if node.value is None])
+        effects = self.take_effects()
+        self.put_back(
+            Work([ref(node) for node in nodes if node not in spoilt], [c for c in effects if c not in spoilt])
+        )
+        return [call for call in effects if call in spoilt]
+
+
+def dependants_in(nodes: list[Node], sources: Iterable[Node]) -> set[Node]:
+    """`sources`, and those of `nodes` that need one. Each of `nodes` comes after its operands, as on a tape."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
 
 
 def pending_in(entries: list[ref[Node]]) -> list[Node]:

@@ -4,14 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import io_callback
 from jax.sharding import NamedSharding, PartitionSpec
-from recorder_probes import assert_all, counting, filled, next_line
+from recorder_probes import addresses, assert_all, counting, filled, next_line
 from xdsl.passes import ModulePass
 
 import lazyhlo
+from lazyhlo.runtime import jax_adapter, plans
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,211 @@ def test_a_kernel_that_raises_spoils_only_what_needs_it():
     assert_all(kept, 5)
     with pytest.raises(lazyhlo.Error, match="bad batch"):
         np.asarray(later)
-    with pytest.raises(lazyhlo.Error, match=r"lost, because .* bad batch"):
-        np.asarray(given_up)
     w += 1
-    given_up += 1
     lazyhlo.mark_step()
     assert_all(w, 3)
-    with pytest.raises(lazyhlo.Error, match="lost"):
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
         np.asarray(given_up)
+
+
+def failing_once(error=OSError):
+    failures = [error("busy")]
+
+    def flaky(x):
+        if failures:
+            raise failures.pop()
+        return x
+
+    return flaky
+
+
+def in_a_loop(function):
+    return lazyhlo.jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, y: jax.pure_callback(function, y, y), x))
+
+
+def before_a_loop(function):
+    kernel = lazyhlo.kernel(function, same)
+    until_positive = lazyhlo.jit(lambda x: jax.lax.while_loop(lambda y: y.sum() <= 0, lambda y: y * 2, x))
+    return lambda x: until_positive(kernel(x))
+
+
+CALLERS = {
+    "kernel": lambda function: lazyhlo.kernel(function, same),
+    "pure": lambda function: lazyhlo.jit(lambda x: jax.pure_callback(function, x, x)),
+    "ordered": lambda function: lazyhlo.jit(lambda x: io_callback(function, x, x, ordered=True)),
+    "in a loop": in_a_loop,
+    "before a loop": before_a_loop,
+}
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize("caller", CALLERS)
+def test_an_update_whose_callback_raised_can_be_tried_again(mesh, caller, is_split):
+    call = CALLERS[caller](failing_once())
+    w, v = filled(4, (8, 2)), filled(1, (8, 2))
+    if is_split:
+        w, v = (lazyhlo.shard(each, NamedSharding(mesh, PartitionSpec("data"))) for each in (w, v))
+    # The doubling could take the old buffer before the callback runs.
+    w, v = w * 2, v + 1
+    w = w - 0.5 * call(w)
+    with pytest.raises(lazyhlo.Error, match="busy"):
+        lazyhlo.mark_step()
+    w, v = w - 0.5 * call(w), v + 1
+    lazyhlo.mark_step()
+    assert_all(w, 2)
+    assert_all(v, 3)
+
+
+@pytest.mark.parametrize("caller", ["kernel", "pure", "ordered", "before a loop"])
+def test_a_step_whose_callback_does_not_raise_reuses_its_buffers_and_copies_none(monkeypatch, caller):
+    monkeypatch.setattr(plans, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
+    call, w = CALLERS[caller](np.abs), filled(8, (4, 4))
+    before = addresses(w)
+    for _ in range(2):
+        w = w - 0.5 * call(w)
+        lazyhlo.mark_step()
+        assert addresses(w) == before
+    assert_all(w, 2)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float64, np.complex128, jnp.bfloat16, jnp.int4, jnp.float8_e4m3fn])
+def test_inputs_of_any_dtype_outlive_a_kernel_that_raises(dtype):
+    data = (np.arange(6).reshape(2, 3) % 5).astype(dtype)
+    choose = lazyhlo.jit(lambda flag, x: jnp.where(flag > 0, x[::-1], x))
+    w = choose(lazyhlo.kernel(failing_once(), same)(filled(1, ())), lazyhlo.asarray(data))
+    with pytest.raises(lazyhlo.Error, match="busy"):
+        lazyhlo.mark_step()
+    np.testing.assert_array_equal(np.asarray(w), data[::-1])
+
+
+def test_a_callback_that_gives_nothing_raises_once_and_spoils_nothing():
+    w = lazyhlo.jit(lambda x: (jax.debug.callback(broken, x), x + 1)[1])(filled(1))
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
+        lazyhlo.mark_step()
+    lazyhlo.mark_step()
+    assert_all(w, 2)
+
+
+@pytest.mark.parametrize("end", [lambda x: lazyhlo.mark_step(), np.asarray])
+def test_each_effect_of_a_failed_step_happens_once_unless_it_needs_what_failed(end):
+    seen = []
+    note = lazyhlo.jit(lambda x: jax.debug.callback(lambda value: seen.append(int(value[0])), x))
+    note(filled(1))
+    failed = before_a_loop(broken)(filled(2))
+    note(failed)
+    note(filled(3))
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
+        end(failed)
+    lazyhlo.mark_step()
+    assert sorted(seen) == [1, 3]
+
+
+def test_a_step_leaves_out_what_a_read_has_failed_on():
+    failed = lazyhlo.kernel(broken, same)(filled(1))
+    dependant, w = failed + 1, filled(1) + 1
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
+        np.asarray(failed)
+    with counting() as step:
+        lazyhlo.mark_step()
+        assert_all(w, 2)
+    assert step["executions"] == 1
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
+        np.asarray(dependant)
+
+
+def factorise_wrongly(x):
+    """LAPACK's handler refuses a matrix of another dtype than its own, and only when it runs."""
+    jax_adapter.load_lapack()
+    results = jax.ShapeDtypeStruct(x.shape, x.dtype), jax.ShapeDtypeStruct((), np.int32)
+    return jax.ffi.ffi_call("lapack_dpotrf_ffi", results)(x, uplo=np.uint8(ord("L")))[0].sum()
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (200, 300)])
+def test_a_custom_call_that_reports_an_error_loses_nothing(shape):
+    v = filled(1, shape) + 1
+    failed = lazyhlo.jit(factorise_wrongly)(v)
+    with pytest.raises(lazyhlo.Error, match="failed to run"):
+        lazyhlo.mark_step()
+    v += 1
+    lazyhlo.mark_step()
+    assert_all(v, 3)
+    with pytest.raises(lazyhlo.Error, match="failed to run"):
+        float(failed)
+
+
+def test_a_library_call_that_has_worked_once_is_trusted(monkeypatch):
+    factorise, w = lazyhlo.jit(jnp.linalg.cholesky), lazyhlo.asarray(np.eye(3, dtype=np.float32) * 16)
+    for _ in range(2):
+        w = factorise(w)
+        lazyhlo.mark_step()
+        monkeypatch.setattr(plans, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
+    np.testing.assert_array_equal(w, np.eye(3) * 2)
+
+
+def test_a_jax_array_that_failed_in_the_background_costs_no_other_tensor():
+    failed = lazyhlo.asarray(jax.jit(lambda x: factorise_wrongly(jnp.tanh(x)))(jnp.tanh(jnp.ones((200, 300)))))
+    w = filled(1) + 1
+    total = w + failed
+    with pytest.raises(lazyhlo.Error, match="could not be computed"):
+        lazyhlo.mark_step()
+    assert_all(w, 2)
+    for tensor in failed, total:
+        with pytest.raises(lazyhlo.Error, match="could not be computed"):
+            jnp.asarray(tensor)
+
+
+FAILURES = {
+    "kernel": lambda: lazyhlo.kernel(broken, same)(filled(1)),
+    "loop": lambda: before_a_loop(broken)(filled(1)),
+    "effect": lambda: lazyhlo.jit(lambda x: jax.debug.callback(broken, x))(filled(1)),
+    "allocation": lambda: lazyhlo.numpy.broadcast_to(filled(1, (), np.complex128), (2**18, 2**18 - 1)),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failure_reaches_only_the_thread_that_recorded_it(failure):
+    w = filled(1)
+    with ThreadPoolExecutor(1) as pool:
+        kept = pool.submit(FAILURES[failure])
+        kept.result()
+        for _ in range(2):
+            w += 1
+            lazyhlo.mark_step()
+        with counting() as read:
+            assert_all(w, 3)
+        assert read["executions"] == 0
+        with pytest.raises(lazyhlo.Error, match=r"bad batch|memory"):
+            pool.submit(lazyhlo.mark_step).result()
+        pool.submit(lazyhlo.mark_step).result()
+
+
+def test_a_thread_gets_its_own_error_when_another_has_failed_too():
+    with ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(FAILURES["kernel"]).result()
+        ours = lazyhlo.kernel(failing_once(), same)(filled(1))
+        with pytest.raises(lazyhlo.Error, match="busy"):
+            lazyhlo.mark_step()
+        with pytest.raises(lazyhlo.Error, match="bad batch"):
+            pool.submit(np.asarray, theirs).result()
+    assert_all(ours, 1)
+
+
+def test_a_loop_on_a_mesh_ends_when_its_callback_raises(mesh):
+    def count_up(x):
+        return jax.lax.while_loop(lambda y: jax.pure_callback(broken, y, y).sum() <= 0, lambda y: y + 1, x)
+
+    w = lazyhlo.jit(count_up)(lazyhlo.shard(filled(0, dtype=np.int32), NamedSharding(mesh, PartitionSpec("data"))))
+    with pytest.raises(lazyhlo.Error, match="bad batch"):
+        np.asarray(w)
+
+
+def test_a_loop_on_a_mesh_never_starts_on_the_results_of_a_failed_kernel(mesh):
+    until_positive = lazyhlo.jit(lambda x: jax.lax.while_loop(lambda y: y.sum() <= 0, lambda y: y * 2, x))
+    w = lazyhlo.shard(filled(1, dtype=np.int32), NamedSharding(mesh, PartitionSpec("data")))
+    w = w + until_positive(lazyhlo.kernel(failing_once(), same)(w))
+    with pytest.raises(lazyhlo.Error, match="busy"):
+        lazyhlo.mark_step()
+    assert_all(w, 2)
 
 
 def test_a_kernel_that_failed_once_can_be_read_again():

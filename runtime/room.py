@@ -1,0 +1,114 @@
+"""Finding out, before XLA allocates, whether it can.
+
+On CPU, XLA takes a program's donated inputs at the call and allocates later, in the background. If that fails the
+inputs are gone, reading a result aborts the process, and so do the other devices of a mesh when they tire of waiting.
+"""
+
+import mmap
+import os
+import re
+import resource
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lazyhlo.ir.errors import Error, excerpt
+from lazyhlo.ir.sizes import show_size
+
+# A process that cannot get this much cannot run Python either, so less is not worth a system call.
+NEGLIGIBLE_BYTES = 2**20
+# XLA frees a run's temporaries just after it reports that the run has ended.
+_PAUSES = (0.001, 0.01, 0.1)
+
+
+class RunError(Error):
+    """A program was compiled, but failed to run."""
+
+
+class AllocationError(RunError, MemoryError):
+    """There is not enough memory."""
+
+
+def run_error(subject: str, cause: BaseException) -> RunError:
+    """Our error for one that XLA or NumPy raised."""
+    reason = excerpt(" ".join(str(cause).split()), 600) or type(cause).__name__
+    is_allocation = isinstance(cause, MemoryError) or re.search("(?i)RESOURCE_EXHAUSTED|out of memory", reason)
+    return (AllocationError if is_allocation else RunError)(f"{subject}: {reason}")
+
+
+@contextmanager
+def translating_xla(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise run_error(subject, error) from None
+
+
+def wait_for(results: Sequence[Any]) -> Sequence[Any]:
+    """Wait for a program that runs in the background, and raise its error if it has one."""
+    with translating_xla("the program failed to run"):
+        for result in results:
+            result.block_until_ready()
+    return results
+
+
+def require_room(subject: str, size: int) -> bool:
+    """Raise unless `size` more bytes of main memory can be had.
+
+    Return whether they are contested, in that another allocation could take them before XLA does.
+    """
+    if size < NEGLIGIBLE_BYTES:
+        return False
+    # Linux hands out memory that it does not have, and later kills the process without a word.
+    if size > _capacity():
+        raise AllocationError(
+            f"{subject} needs {show_size(size)} of memory, but this machine has {show_size(_capacity())}"
+        )
+    if not is_rationed():
+        return False
+    for pause in _PAUSES:
+        if has_room(size):
+            return True
+        time.sleep(pause)
+    raise AllocationError(f"{subject} needs {show_size(size)} of memory, more than this process may still allocate")
+
+
+def is_rationed() -> bool:
+    """Whether allocations count against a limit. Otherwise only its own size can make one fail."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)[0], resource.getrlimit(resource.RLIMIT_DATA)[0]
+    return limits != (resource.RLIM_INFINITY, resource.RLIM_INFINITY) or _never_overcommits()
+
+
+def has_room(size: int) -> bool:
+    """Ask the system for `size` bytes, and give them back untouched."""
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+@cache
+def _never_overcommits() -> bool:
+    return _number_in("/proc/sys/vm/overcommit_memory") == 2
+
+
+@cache
+def _capacity() -> int:
+    """The memory of the machine or its container, with swap."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    granted = _number_in("/sys/fs/cgroup/memory.max") or installed
+    return min(installed, granted) + 1024 * _number_in("/proc/meminfo", "SwapTotal:")
+
+
+def _number_in(path: str, label: str = "") -> int:
+    """Zero on a system that has no such file."""
+    with suppress(OSError):
+        if match := re.search(rf"{label}\s*([0-9]+)", Path(path).read_text()):
+            return int(match[1])
+    return 0

@@ -7,6 +7,7 @@ itself therefore keeps track of views, versions and tied weights. An op travels 
     dispatch.py    flattens the arguments once and looks up a plan by their signature
     plans.py       on a miss, joins the op's rule from `aten/` with the views of `strides.py` in one JAX function
     recorder.py    traces that function once, and records it on the tape at each call
+    checking/      settles the rule's conditions on values, such as an index being in range, before the op returns
 """
 
 from importlib.util import find_spec

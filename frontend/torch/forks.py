@@ -1,4 +1,8 @@
-"""A forked process, such as a `DataLoader` worker, lacks XLA's threads and would wait for them for ever."""
+"""Refuses every op in a forked process, which lacks XLA's threads.
+
+The runtime refuses only to compute there. A `DataLoader` worker first computes when its queue's thread pickles a batch,
+where an error is dropped, and the loader would wait for that batch for ever.
+"""
 
 import os
 from typing import Any, NoReturn
@@ -6,6 +10,7 @@ from typing import Any, NoReturn
 from lazyhlo.frontend.torch import modes
 from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.strides import layout_of
+from lazyhlo.runtime.forks import is_forked
 
 
 def _refuse(*_args: Any) -> NoReturn:
@@ -20,7 +25,7 @@ _FORKED = modes.Mode(trace=_refuse, scalar=_refuse, upload=_refuse, read=_refuse
 
 def _close_device() -> None:
     # Every tensor on the device has a layout, so without one the device is unused and the child may start it.
-    if layout_of.cache_info().currsize:
+    if is_forked() or layout_of.cache_info().currsize:
         modes.current.mode = type(modes.current).mode = _FORKED
 
 

@@ -106,7 +106,7 @@ def _dividing(function: Callable[[Any, Any], Any]) -> Rule:
     return lambda op: function(op[0], op[1]) if np.all(op[1] > 0) else _unknown()
 
 
-_EXACT = {
+_EXACT: dict[str, Callable[..., Any]] = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **{"not": np.invert, "max": np.maximum, "min": np.minimum, "neg": np.negative, "abs": np.abs},

@@ -23,6 +23,7 @@ from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.erase_shapes import EraseShapes
 from lazyhlo.passes.fit_memory import FitMemory
+from lazyhlo.passes.guard_xla import GuardXla
 from lazyhlo.passes.infer_shapes import InferShapes
 from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.outside_code import describe_failure, is_library, source_file
@@ -46,6 +47,7 @@ BUILT_IN: dict[str, type[ModulePass]] = {
         FitMemory,
         AliasBuffers,
         TuplifyParams,
+        GuardXla,
     )
 }
 

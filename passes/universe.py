@@ -19,6 +19,7 @@ PASS_NAMES = (
     "fit-memory",
     "alias-buffers",
     "tuplify-params",
+    "guard-xla",
 )
 
 

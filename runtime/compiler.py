@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jaxlib
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.errors import Error, excerpt
@@ -16,6 +17,8 @@ from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.donation import Donation, mark_donated
 from lazyhlo.passes.fit_memory import ChosenPlan, FitMemory
+from lazyhlo.passes.guard_xla import GuardXla
+from lazyhlo.passes.guards.faults import guarding_options
 from lazyhlo.passes.manager import Observer, run_lowering, run_passes
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 from lazyhlo.passes.planning.planner import Draft
@@ -23,6 +26,7 @@ from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budget import OutOfMemoryError, compile_within
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.heap import release_free_memory
+from lazyhlo.runtime.host_transfers import host_callbacks
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.platforms import settle_platform
 from lazyhlo.runtime.support import check_support
@@ -75,9 +79,9 @@ def compile_in_place(
     ensure_types(module)
 
     def build(draft: Draft | None) -> Executable:
-        if draft is None and not budgets:
-            return builder.build(module)
         copy = copy_module(module)
+        if draft is None and not budgets:
+            return builder.build(copy)
         run_passes(copy, [ChosenPlan(smallest, platform, draft), *later], builder.observers)
         return builder.build(copy, _KEEP_TRANSFERS if draft and draft.has_transfers and platform == "tpu" else None)
 
@@ -86,7 +90,7 @@ def compile_in_place(
 
 @dataclass(frozen=True)
 class Builder:
-    """Lowers a module whose passes have run, and hands it to XLA."""
+    """Guards and lowers a module whose passes have run, and hands it to XLA."""
 
     target: Target
     observers: Sequence[Observer] = ()
@@ -96,18 +100,21 @@ class Builder:
     """The objects whose addresses the program holds. The executable keeps them, so that no other gets their address."""
 
     def build(self, module: ModuleOp, xla_options: Mapping[str, Any] | None = None) -> Executable:
+        run_passes(module, [GuardXla(self.target.platform, jaxlib.__version__)], self.observers)
+        xla_options = {**guarding_options(self.target.platform, jaxlib.__version__), **(xla_options or {})}
         text = run_lowering(module, lower, self.observers)
         check_support(module, self.target, len(self.callbacks), bool(self.keepalives))
         interface = Interface.of(module)
         devices = self.target.first(interface.device_count)
-        options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), xla_options or {})
+        options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), xla_options)
         if "lapack_" in text:
             jax_adapter.load_lapack()
         try:
             if self.target.is_compile_only:
                 compiled = jax_adapter.compile_only(mlir.parse_text(text, "<stablehlo>"), devices, options)
             else:
-                compiled = jax_adapter.compile_and_load(text, devices, options, self.callbacks)
+                callbacks = host_callbacks(module, self.callbacks, devices[0].client)
+                compiled = jax_adapter.compile_and_load(text, devices, options, callbacks)
         except (RuntimeError, ValueError, Error) as error:
             raise self._explain(error, module) from None
         if len(text) > _LARGE_PROGRAM_BYTES:

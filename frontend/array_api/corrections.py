@@ -11,13 +11,6 @@ from lazyhlo.frontend.array_api.promotion import CATEGORY
 Array = Any
 
 
-def divide(x1: Array, x2: Array) -> Array:
-    """XLA multiplies by the reciprocal of a divisor that it can see is broadcast, so that 49 / 49 is not 1."""
-    if CATEGORY[x1.dtype] != "f":
-        return jnp.true_divide(x1, x2)
-    return jnp.true_divide(x1, jnp.where(jnp.isnan(x1), x1, x2))
-
-
 def floor_divide(x1: Array, x2: Array) -> Array:
     quotient = jnp.floor_divide(x1, x2)
     if CATEGORY[x1.dtype] != "f":
@@ -89,7 +82,7 @@ def round(x: Array, decimals: int) -> Array:
     if not decimals:
         return jnp.round(x)
     scale = jnp.asarray(10.0 ** abs(decimals), x.dtype)
-    return divide(jnp.round(x * scale), scale) if decimals > 0 else jnp.round(divide(x, scale)) * scale
+    return jnp.round(x * scale) / scale if decimals > 0 else jnp.round(x / scale) * scale
 
 
 def comparison(compare: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
@@ -102,15 +95,6 @@ def comparison(compare: Callable[[Array, Array], Array]) -> Callable[[Array, Arr
         return jnp.where((x1 < 0) | (x2 < 0), signs, compare(x1.astype(jnp.uint64), x2.astype(jnp.uint64)))
 
     return exactly
-
-
-def maximum(x1: Array, x2: Array) -> Array:
-    """Spelled as a selection for floats: before a large reduction on CPU, XLA's own maximum drops NaN."""
-    return jnp.where((x1 >= x2) | jnp.isnan(x1), x1, x2) if CATEGORY[x1.dtype] == "f" else jnp.maximum(x1, x2)
-
-
-def minimum(x1: Array, x2: Array) -> Array:
-    return jnp.where((x1 <= x2) | jnp.isnan(x1), x1, x2) if CATEGORY[x1.dtype] == "f" else jnp.minimum(x1, x2)
 
 
 def with_branch_cut(function: Callable[[Array], Array], on_real_axis: bool) -> Callable[[Array], Array]:
@@ -126,14 +110,6 @@ def with_branch_cut(function: Callable[[Array], Array], on_real_axis: bool) -> C
         return mirrored(function(mirrored(x, negative)), negative)
 
     return corrected
-
-
-def extreme(reduce: Callable[..., Array], x: Array, axis: Any, keepdims: bool) -> Array:
-    """On CPU, XLA hands a large maximum or minimum to a library that drops NaN."""
-    result = reduce(x, axis=axis, keepdims=keepdims)
-    if CATEGORY[x.dtype] != "f":
-        return result
-    return jnp.where(jnp.any(jnp.isnan(x), axis=axis, keepdims=keepdims), jnp.nan, result)
 
 
 def convert(x: Array, dtype: Any) -> Array:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lazyhlo.frontend.array_api import corrections
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.errors import ArrayBufferError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.inspection import MAX_DIMENSIONS, check_device
@@ -200,7 +199,7 @@ def _linspace(start: Array, stop: Array, num: int, dtype: Any, endpoint: bool) -
     start, stop = jnp.broadcast_arrays(start.astype(exact), stop.astype(exact))
     index = jnp.arange(*_sizes(num)).reshape(num, *[1] * start.ndim)
     intervals = max(num - 1 if endpoint else num, 1)
-    points = start + index.astype(exact) * corrections.divide(stop - start, jnp.asarray(intervals, exact))
+    points = start + index.astype(exact) * ((stop - start) / jnp.asarray(intervals, exact))
     points = jnp.where(index == intervals, stop, points)
     return convert(jnp.floor(points) if CATEGORY[dtype] in "iu" else points, dtype)
 

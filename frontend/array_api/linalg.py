@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from lazyhlo.frontend.array_api import corrections
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import LinAlgError
 from lazyhlo.frontend.array_api.manipulation import Integers, common
@@ -130,11 +129,6 @@ def _pinv(x: Array, rtol: Array = None) -> Array:
 
 
 @recorded(1)
-def diagonal(x: Array, /, *, offset: int = 0) -> Array:
-    return jnp.linalg.diagonal(x, offset=offset)
-
-
-@recorded(1)
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     entries = accumulated(jnp.linalg.diagonal(x, offset=offset), dtype)
     return jnp.sum(entries, -1, entries.dtype)
@@ -145,7 +139,7 @@ def vector_norm(x: Array, /, *, axis: Integers | None = None, keepdims: bool = F
     if ord == math.inf and not x.size:
         return jnp.sum(jnp.abs(_floating(x)), axis, keepdims=keepdims)
     if ord in (math.inf, -math.inf):
-        return corrections.extreme(jnp.max if ord > 0 else jnp.min, jnp.abs(_floating(x)), axis, keepdims)
+        return (jnp.max if ord > 0 else jnp.min)(jnp.abs(_floating(x)), axis, keepdims=keepdims)
     return jnp.linalg.vector_norm(_floating(x), axis=axis, keepdims=keepdims, ord=ord)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from lazyhlo.frontend.array_api import corrections
 from lazyhlo.frontend.array_api.corrections import Array, convert
-from lazyhlo.frontend.array_api.manipulation import common, ravel
+from lazyhlo.frontend.array_api.manipulation import common
 from lazyhlo.frontend.array_api.operands import alike
 from lazyhlo.frontend.array_api.promotion import CATEGORY, accumulator, dtype_of, inexact, promote
 from lazyhlo.frontend.array_api.recording import record, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.array_api.view_functions import flatten
 
 Axes = int | Sequence[int] | None
 
@@ -46,21 +46,21 @@ def cumulative_prod(x: Array, /, axis: int | None = None, dtype: Any = None, *, 
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumulative_sum(ravel(x) if axis is None else x, axis, dtype)
+    return cumulative_sum(flatten(x) if axis is None else x, axis, dtype)
 
 
 def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Any:
-    return cumulative_prod(ravel(x) if axis is None else x, axis, dtype)
+    return cumulative_prod(flatten(x) if axis is None else x, axis, dtype)
 
 
 @recorded(1)
 def max(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return corrections.extreme(jnp.max, x, axis, keepdims)
+    return jnp.max(x, axis, keepdims=keepdims)
 
 
 @recorded(1)
 def min(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return corrections.extreme(jnp.min, x, axis, keepdims)
+    return jnp.min(x, axis, keepdims=keepdims)
 
 
 @recorded(1)
@@ -110,7 +110,7 @@ def _widened(x: Array, dtype: Any = None) -> Array:
 def _average(x: Array, axis: Axes, keepdims: bool, correction: float = 0) -> Array:
     total = jnp.sum(x, axis, keepdims=keepdims)
     count = x.size if axis is None else math.prod(x.shape[one] for one in (axis if isinstance(axis, tuple) else [axis]))
-    return corrections.divide(total, jnp.asarray(count - correction if count > correction else 0, x.dtype))
+    return total / jnp.asarray(count - correction if count > correction else 0, x.dtype)
 
 
 def _variance(x: Array, axis: Axes, keepdims: bool, correction: float, ddof: float) -> Array:

@@ -14,7 +14,6 @@ from lazyhlo.frontend.torch.aten.table import (
     Spec,
     axes,
     convert,
-    is_integral,
     math_dtype,
     rule,
     rules,
@@ -24,16 +23,6 @@ from lazyhlo.frontend.torch.aten.table import (
 
 def _over(reduce: Callable[..., Array]) -> Callable[..., Array]:
     return lambda x, dim=None: reduce(x, axes(x, dim))
-
-
-def _keeping_nan(reduce: Callable[..., Array]) -> Callable[..., Array]:
-    """XLA's vectorised CPU reductions, which it picks for large arrays, skip over NaN."""
-    return lambda x, over: (
-        reduce(x, over) if is_integral(x) else jnp.where(jnp.isnan(x).any(over), jnp.nan, reduce(x, over))
-    )
-
-
-_max, _min = _keeping_nan(jnp.max), _keeping_nan(jnp.min)
 
 
 def _truth(reduce: Callable[..., Array]) -> Callable[..., Array]:
@@ -59,7 +48,7 @@ def norm(x: Array, order: float, over: int | tuple[int, ...]) -> Array:
     if order == 0:
         return (size != 0).sum(over, dtype=size.dtype)
     if math.isinf(order):
-        return (_max if order > 0 else _min)(size, over) if size.size else size.sum(over)
+        return (jnp.max if order > 0 else jnp.min)(size, over) if size.size else size.sum(over)
     if order == 2:
         return jnp.sqrt((size * size).sum(over))
     return size.sum(over) if order == 1 else (size**order).sum(over) ** (1 / order)
@@ -87,12 +76,12 @@ rules(
         "nansum": _over(jnp.nansum),
         "mean": _over(jnp.mean),
         "prod": _over(jnp.prod),
-        "amax max.default": _over(_max),
-        "amin min.default": _over(_min),
+        "amax max.default": _over(jnp.max),
+        "amin min.default": _over(jnp.min),
         "logsumexp": _over(jax.nn.logsumexp),
-        "aminmax": lambda x, dim: (_min(x, dim), _max(x, dim)),
-        "max.dim": lambda x, dim: (_max(x, dim), x.argmax(dim)),
-        "min.dim": lambda x, dim: (_min(x, dim), x.argmin(dim)),
+        "aminmax": lambda x, dim: (jnp.min(x, dim), jnp.max(x, dim)),
+        "max.dim": lambda x, dim: (jnp.max(x, dim), x.argmax(dim)),
+        "min.dim": lambda x, dim: (jnp.min(x, dim), x.argmin(dim)),
         "cumsum": lambda x, dim: jnp.cumsum(x, dim),
         "cumprod": lambda x, dim: jnp.cumprod(x, dim),
         "logcumsumexp _logcumsumexp": lambda x, dim: lax.cumlogsumexp(x, dim),

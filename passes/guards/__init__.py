@@ -1,0 +1,1 @@
+"""The known faults of XLA, and what steers round each."""

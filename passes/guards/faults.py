@@ -1,0 +1,59 @@
+"""The table of XLA's faults. `docs/xla-faults.md` describes each by name, and a test shows it in plain jaxlib."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from lazyhlo.passes.guards import buffers, calls, folding, indices, loops, padding
+
+Version = tuple[int, ...]
+DISABLED_PASSES = "xla_disable_hlo_passes"
+_LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
+
+
+class Fault(NamedTuple):
+    name: str
+    fixed_in: Version | None
+    """The first jaxlib that was seen to be right."""
+    rewrite: Callable[[ModuleOp], int] | None = None
+    """Changes the places that could meet the fault, and gives their number."""
+    option: tuple[str, str] | None = None
+    """A compile option that takes a list, and the entries that avoid the fault."""
+    platforms: tuple[str, ...] = ("cpu",)
+
+
+FAULTS = (
+    Fault("simplifier", None, option=(DISABLED_PASSES, "algsimp")),
+    Fault(
+        "library-reductions",
+        (0, 12, 2),
+        option=(_LIBRARY_FUSIONS, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"),
+    ),
+    Fault("deep-calls", None, calls.flatten_deep_calls),
+    Fault("negative-padding", (0, 12, 2), padding.crop_first),
+    Fault("narrow-indices", (0, 12, 2), indices.widen_indices),
+    Fault("trip-count", (0, 12, 2), loops.hide_conditions),
+    Fault("associative-scan", None, loops.scan_in_order),
+    Fault("folded-atan2", None, folding.avoid_the_origin),
+    Fault("folded-bitcast", (0, 11, 2), folding.unpack_at_run_time),
+    Fault("overlapping-update", (0, 12, 2), buffers.finish_updates_first),
+    Fault("shared-scatter-operand", None, buffers.separate_scatter_operands),
+)
+
+
+def faults_of(platform: str, jaxlib: str) -> list[Fault]:
+    version = tuple(map(int, re.findall(r"[0-9]+", jaxlib)[:3]))
+    return [
+        fault
+        for fault in FAULTS
+        if platform in fault.platforms and (fault.fixed_in is None or version < fault.fixed_in)
+    ]
+
+
+def guarding_options(platform: str, jaxlib: str) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for name, entries in filter(None, (fault.option for fault in faults_of(platform, jaxlib))):
+        options[name] = f"{options[name]},{entries}" if name in options else entries
+    return options

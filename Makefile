@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TPU_VENV ?= .venv-tpu
 BIN := $(VENV)/bin
-PACKAGES := ir passes lowering runtime frontend cli
+PACKAGES := ir passes lowering runtime frontend tools cli
 
 # Modules are byte-compiled when first used, not when installed, and the tests start many processes.
 unexport PYTHONDONTWRITEBYTECODE

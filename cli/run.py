@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from lazyhlo.cli import options
 from lazyhlo.cli.archives import write_archive
@@ -27,6 +28,9 @@ from lazyhlo.passes.pipeline import as_pipeline
 from lazyhlo.passes.reproducer import reproducers_at
 from lazyhlo.runtime.programs import display_name
 
+if TYPE_CHECKING:
+    from lazyhlo.runtime.numerics.checker import NumericsChecker
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("lazyhlo-run", __doc__)
@@ -36,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the results as arr_0, arr_1, ...")
     add_execution_flags(parser)
     group = parser.add_argument_group("checking passes")
-    group.add_argument("--verify-numerics", action="store_true", help="name the first pass that changes a result")
+    group.add_argument("--verify-numerics", action="store_true", help="check that no pass, nor XLA, changes a result")
     group.add_argument(
         "--tolerance", type=_share, metavar="T", help="allow T times a result's largest element, in place of rounding"
     )
@@ -66,6 +70,8 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
         executable = compile_in_place(job.module, pipeline, Builder(job.target, observers), arguments.memory_budget)
         dumper.finish(job.module)
         results = None if arguments.compile_only or job.target.is_compile_only else job.run(executable)
+        if checker:
+            checker.check_executable(executable)
     report = json.dumps(json_report(executable), indent=2) + "\n" if is_json else text_report(executable, results)
     contents: dict[str, Content] = {}
     if arguments.output is not None:
@@ -91,7 +97,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         raise UsageError("--tolerance and --no-special-values are options of --verify-numerics")
 
 
-def _numerics_checker(job: Job) -> Observer:
+def _numerics_checker(job: Job) -> "NumericsChecker":
     from lazyhlo.runtime.numerics.checker import NumericsChecker, NumericsOptions
 
     arguments = job.arguments

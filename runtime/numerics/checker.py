@@ -1,7 +1,7 @@
-"""The observer that stops a pipeline at the first pass which changes a result or donates what it may not."""
+"""Finding what changes a result or donates what it may not: one of the passes, or XLA after them."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,15 +9,16 @@ from xdsl.ir import Operation
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.aliasing import donation_conflict
-from lazyhlo.ir.errors import Error, excerpt, plural
+from lazyhlo.ir.errors import Error, Position, excerpt, plural
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import position_of
 from lazyhlo.passes.manager import Observer, Stage
 from lazyhlo.passes.reproducer import write_reproducer
+from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.numerics.first_value import Snapshot, first_changed_value
 from lazyhlo.runtime.numerics.interpreter import Array, Interpreter
-from lazyhlo.runtime.numerics.rounding import Slack, describe_difference, same_bits
-from lazyhlo.runtime.numerics.runners import OpByOp, Runner, WholeProgram, jittered_runs
+from lazyhlo.runtime.numerics.rounding import Slack, describe_difference, same_bits, without_negative_zero
+from lazyhlo.runtime.numerics.runners import OpByOp, Runner, WholeProgram, jittered_runs, run_whole
 from lazyhlo.runtime.numerics.single_ops import OpCompiler
 from lazyhlo.runtime.numerics.trials import Trial, special_trials
 from lazyhlo.runtime.targets import Target
@@ -67,19 +68,42 @@ class NumericsChecker(Observer):
             self.runner = cache(self._new_runner)
         _say(f"{stage.name}: {verdict}")
 
+    def check_executable(self, executable: Executable) -> None:
+        """Compare the program as XLA compiled it, whole, with its ops run one at a time."""
+        assert executable.graph is not None
+        version = Snapshot(executable.graph)
+        outcomes = self._outcomes(version)
+        if self.is_whole:
+            _say("the executable: not checked, because the program does not run op by op")
+            return
+        for trial, expected in outcomes.items():
+            results = [without_negative_zero(result) for result in run_whole(executable, trial.inputs())]
+            unsigned = replace(expected, results=[*map(without_negative_zero, expected.results)])
+            for index, how in self._changes(version, trial, unsigned, results):
+                if how:
+                    message = f"XLA's executable changes result {index} of the op-by-op run on {trial.description}"
+                    raise Error(f"{message}: {how}", _position_of_result(version, index))
+        _say(f"the executable: equal within rounding on {plural(len(outcomes), 'set')} of inputs")
+
+    def _outcomes(self, version: Snapshot) -> dict[Trial, _Outcome]:
+        return self.known[1] if self.known[0] == version.code else self._baseline(version)
+
     def _new_runner(self, version: Snapshot) -> Runner:
         return (WholeProgram if self.is_whole else OpByOp)(version.module, self.compiler)
 
     def _compare(self, old: Snapshot, new: Snapshot) -> str:
-        outcomes = self.known[1] if self.known[0] == old.code else self._baseline(old)
+        outcomes = self._outcomes(old)
         is_exact = True
         for trial, expected in outcomes.items():
             try:
                 results = self.runner(new).run(trial.inputs(), expected.limit)
             except Error as error:
                 raise _Fault(f"breaks the program: on {trial.description}, {error.message}", error.position) from None
-            if not all(map(same_bits, expected.results, results)):
-                is_exact &= self._check_results(old, new, trial, expected, results)
+            for index, how in self._changes(old, trial, expected, results):
+                if how:
+                    message = f"changes result {index} on {trial.description}: {how}"
+                    raise self._trace(message, old, new, trial.inputs(), expected.limit, index)
+                is_exact = False
             outcomes[trial] = replace(expected, results=results)
         self.known = (new.code, outcomes)
         return f"{'the same bits' if is_exact else 'equal within rounding'} on {plural(len(outcomes), 'set')} of inputs"
@@ -106,29 +130,27 @@ class NumericsChecker(Observer):
                     continue
         return outcomes
 
-    def _check_results(
-        self, old: Snapshot, new: Snapshot, trial: Trial, expected: _Outcome, results: list[Array]
-    ) -> bool:
-        """Gives whether they differ at most in which NaN they hold."""
+    def _changes(
+        self, old: Snapshot, trial: Trial, expected: _Outcome, results: list[Array]
+    ) -> Iterator[tuple[int, str | None]]:
+        """Each result that differs in more than which NaN it holds, and how, unless rounding explains it."""
         pairs = enumerate(zip(expected.results, results, strict=True))
         suspects = [index for index, pair in pairs if not same_bits(*pair) and describe_difference(*pair, Slack())]
         if not suspects:
-            return True
+            return
         runner, inputs, tolerance = self.runner(old), trial.inputs(), self.options.tolerance
-        repeated = runner.run(inputs, expected.limit)
+        first, second = (runner.run(inputs, expected.limit) for _ in range(2))
         jittered = [] if tolerance is not None else jittered_runs(runner, inputs, expected.limit)
         for index in suspects:
             original = expected.results[index]
-            if not same_bits(original, repeated[index]):
+            if not same_bits(first[index], second[index]):
                 if trial is self.given:
                     _say(f"result {index} differs from run to run, so it is not checked")
+                yield index, None
                 continue
             samples = [run[index] for run in jittered]
-            slack = Slack.measured(original, samples) if samples else Slack.share_of_largest(original, tolerance)
-            if how := describe_difference(original, results[index], slack):
-                message = f"changes result {index} on {trial.description}: {how}"
-                raise self._trace(message, old, new, inputs, expected.limit, index)
-        return False
+            slack = Slack.measured(first[index], samples) if samples else Slack.share_of_largest(original, tolerance)
+            yield index, describe_difference(original, results[index], slack)
 
     def _trace(
         self, message: str, old: Snapshot, new: Snapshot, inputs: Sequence[Array], limit: int, result: int
@@ -138,13 +160,17 @@ class NumericsChecker(Observer):
 
         first = None if self.is_whole else first_changed_value(old, new, interpreter, inputs, limit)
         if first is None:
-            owner = old.graph.returned[result].owner
-            return _Fault(message, position_of(owner if isinstance(owner, Operation) else old.graph))
+            return _Fault(message, _position_of_result(old, result))
         return _Fault(f"{message}\nnote: the first value that differs is {first[0]}", first[1])
 
 
 class _Fault(Error):
     """Its message follows the name of the pass."""
+
+
+def _position_of_result(version: Snapshot, index: int) -> Position | None:
+    owner = version.graph.returned[index].owner
+    return position_of(owner if isinstance(owner, Operation) else version.graph)
 
 
 def _check_signature(old: Snapshot, new: Snapshot) -> None:

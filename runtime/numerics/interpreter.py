@@ -5,7 +5,7 @@ faults such as dropping `+ 0.0`, which XLA does itself. One op at a time, the bi
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +16,7 @@ from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.module import functions_of, graph_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
-from lazyhlo.runtime.numerics.single_ops import OpCompiler, Step, Value
+from lazyhlo.runtime.numerics.single_ops import Step, Value
 
 Array = np.ndarray[Any, Any]
 # It sees each op with the values of its operands and results, and gives the results to go on with.
@@ -27,6 +27,11 @@ EntryWatcher = Callable[[LazyOp, list[Value]], None]
 _IDENTITIES = (ops.TransferOp, ops.ShardingConstraintOp, ops.OptimizationBarrierOp, ops.ReturnOp)
 
 
+class Evaluator(Protocol):
+    def step(self, op: LazyOp, module: ModuleOp) -> Step:
+        """A function from the values so far to the results of `op`."""
+
+
 class TooLongError(Error):
     """A run took more steps than it was allowed."""
 
@@ -34,7 +39,7 @@ class TooLongError(Error):
 class Interpreter:
     """For a module whose types are known, and which does not change any more."""
 
-    def __init__(self, module: ModuleOp, compiler: OpCompiler) -> None:
+    def __init__(self, module: ModuleOp, compiler: Evaluator) -> None:
         self.module, self.compiler = module, compiler
         self.functions = functions_of(module)
         self.steps: dict[Operation, Step] = {}
@@ -49,11 +54,11 @@ class Interpreter:
         """`limit` bounds `steps_in_loops`, because a wrong pass or an odd input can make a loop endless."""
         self.watcher, self.on_entry, self.limit, self.steps_in_loops = watcher, on_entry, limit, 0
         try:
-            return [np.asarray(result) for result in self._run_block(graph_of(self.module).body, inputs, {})]
+            return [np.asarray(result) for result in self.run_block(graph_of(self.module).body, inputs, {})]
         except RuntimeError as error:
             raise Error(f"the program failed to run: {excerpt(' '.join(str(error).split()), 400)}") from None
 
-    def _run_block(self, block: Block, arguments: Sequence[Value], values: dict[SSAValue, Value]) -> list[Value]:
+    def run_block(self, block: Block, arguments: Sequence[Value], values: dict[SSAValue, Value]) -> list[Value]:
         if block not in self.last_uses:
             self.last_uses[block] = _last_uses(block)
         values.update(zip(block.args, arguments, strict=True))
@@ -80,21 +85,21 @@ class Interpreter:
         if isinstance(op, ops.GetTupleElementOp):
             return [operands[0][op.attrs.index]]
         if op.callee:
-            return self._run_block(self.functions[getattr(op.attrs, op.callee)].body, operands, {})
+            return self.run_block(self.functions[getattr(op.attrs, op.callee)].body, operands, {})
         if isinstance(op, ops.WhileOp):
             return self._run_loop(op, operands, values)
         if isinstance(op, ops.IfOp | ops.CaseOp):
             index = int(np.asarray(operands[0]))
             index = 1 - index if isinstance(op, ops.IfOp) else index if 0 <= index < len(op.regions) else -1
-            return self._run_block(op.regions[index].block, (), values)
+            return self.run_block(op.regions[index].block, (), values)
         if op not in self.steps:
             self.steps[op] = self.compiler.step(op, self.module)
         return self.steps[op](values)
 
     def _run_loop(self, loop: LazyOp, state: list[Value], values: dict[SSAValue, Value]) -> list[Value]:
         condition, body = (region.block for region in loop.regions)
-        while np.asarray(self._run_block(condition, state, values)[0]):
-            state = self._run_block(body, state, values)
+        while np.asarray(self.run_block(condition, state, values)[0]):
+            state = self.run_block(body, state, values)
             self.steps_in_loops += len(self.last_uses[condition]) + len(self.last_uses[body])
             if self.steps_in_loops > self.limit:
                 raise TooLongError(f"a loop has not ended after {self.limit:,} ops", position_of(loop))

@@ -50,6 +50,11 @@ def jitter(value: Any, seed: int) -> Any:
     return np.where(is_exact, array, moved).view(value.dtype).reshape(value.shape)
 
 
+def without_negative_zero(array: Array) -> Array:
+    """The sign of a zero depends on the order of a sum, and XLA drops `+ 0.0`."""
+    return np.where(array == 0, np.zeros_like(array), array)
+
+
 def same_bits(left: Array, right: Array) -> bool:
     return left.tobytes() == right.tobytes()
 

@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import copy_module
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.runtime.numerics.interpreter import Array, Interpreter
+from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.numerics.interpreter import Array, Evaluator, Interpreter
 from lazyhlo.runtime.numerics.rounding import jitter, rounds
 from lazyhlo.runtime.numerics.single_ops import OpCompiler, Value
 
@@ -17,7 +18,7 @@ _JITTERED_RUNS = 3
 
 
 class OpByOp:
-    def __init__(self, module: ModuleOp, compiler: OpCompiler) -> None:
+    def __init__(self, module: ModuleOp, compiler: Evaluator) -> None:
         self.interpreter = Interpreter(module, compiler)
         self.steps_in_loops = 0
 
@@ -39,13 +40,17 @@ class WholeProgram:
         self.executable = compiler.builder.build(copy_module(module))
 
     def run(self, inputs: Sequence[Array], limit: int, seed: int | None = None) -> list[Array]:
-        try:
-            return [np.asarray(result) for result in self.executable(*inputs)]
-        except RuntimeError as error:
-            raise Error(f"the program failed to run: {error}") from None
+        return run_whole(self.executable, inputs)
 
 
 Runner = OpByOp | WholeProgram
+
+
+def run_whole(executable: Executable, inputs: Sequence[Array]) -> list[Array]:
+    try:
+        return [np.asarray(result) for result in executable(*inputs)]
+    except RuntimeError as error:
+        raise Error(f"the program failed to run: {error}") from None
 
 
 def jittered_runs(runner: Runner, inputs: Sequence[Array], limit: int) -> list[list[Array]]:

@@ -42,12 +42,12 @@ class OpCompiler:
         inputs += [value for value in _captures(op) if not isinstance(value.owner, ops.ConstantOp)]
         types = types_of(inputs), types_of(op.results)
         is_plain = not (op.regions or op.callee or op.attrs.extra or any(inlined))
-        program = None if is_plain else _program_of(op, inlined, module)
+        program = None if is_plain else program_of(op, inlined, module)
         key = (op.attrs, types) if is_plain else str(program)
         if key not in self.executables:
             is_small = sum(type_.nbytes for group in types for type_ in group) < _SMALL_OP_BYTES
             options = _QUICK_CODE if is_small and self.builder.target.name == "cpu" else {}
-            self.executables[key] = self.builder.build(program or _program_of(op, inlined, module), options)
+            self.executables[key] = self.builder.build(program or program_of(op, inlined, module), options)
         executable = self.executables[key]
 
         def run(values: dict[SSAValue, Value]) -> list[Value]:
@@ -71,7 +71,7 @@ def _captures(op: LazyOp) -> list[SSAValue]:
     return list({value: None for inner in inside for value in operands_of(inner) if value not in defined})
 
 
-def _program_of(op: LazyOp, inlined: Sequence[bool], module: ModuleOp) -> Module:
+def program_of(op: LazyOp, inlined: Sequence[bool], module: ModuleOp) -> Module:
     body = Block()
 
     def add(new_op: Any) -> Any:

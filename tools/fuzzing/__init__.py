@@ -1,0 +1,1 @@
+"""The differential fuzzer: random programs, run through lazyhlo and through an oracle that is not XLA."""

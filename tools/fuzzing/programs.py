@@ -1,0 +1,89 @@
+"""A random program, as a function of its seed."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lazyhlo.frontend import jax_adapter
+from lazyhlo.tools.fuzzing import steps
+from lazyhlo.tools.fuzzing.draws import Draws
+
+Data = np.ndarray[Any, Any]
+_DTYPES = [np.float32] * 7 + [np.float64, np.int32, np.int8]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each step has a seed of its own, so that the others draw much the same when one is left out."""
+
+    seed: int
+    links: tuple[tuple[steps.Step, int], ...]
+    has_gradients: bool
+    is_donated: bool
+    special: float | None
+    """A value such as NaN, to put into some of the inputs."""
+
+    @staticmethod
+    def of(seed: int) -> "Recipe":
+        draw = random.Random(seed)
+        chosen = draw.choices(list(steps.WEIGHTS), list(steps.WEIGHTS.values()), k=draw.randint(2, 8))
+        has_gradients, is_donated = draw.random() < 0.35, draw.random() < 0.5
+        # XLA may skip a convolution's padding, where the specification multiplies it by NaN.
+        is_special = draw.random() < 0.25 and steps.convolve not in chosen
+        links = tuple((step, draw.getrandbits(32)) for step in chosen)
+        return Recipe(seed, links, has_gradients, is_donated, np.nan if is_special else None)
+
+    def __str__(self) -> str:
+        traits = {"gradients": self.has_gradients, "donated": self.is_donated, "NaN": self.special is not None}
+        chain = " > ".join(step.__name__ for step, _ in self.links)
+        return ", ".join([f"seed {self.seed}: {chain}", *(name for name, holds in traits.items() if holds)])
+
+    def build(self) -> tuple[str, list[Data]]:
+        """The program as StableHLO, and its inputs."""
+        inputs: dict[Any, Data] = {}
+
+        def note(key: Any, data: Data) -> Array:
+            inputs[key] = data
+            return jnp.zeros(data.shape, data.dtype)
+
+        def forward(*parameters: Array) -> list[Array]:
+            given = dict(zip(inputs, parameters, strict=True))
+            return self._chain(lambda key, data: given[key])
+
+        def with_gradients(*parameters: Array) -> list[Array]:
+            results, pull_back = jax.vjp(forward, *parameters)
+            gradients = pull_back([_cotangent(result, self.seed) for result in results])
+            return [*results, *(gradient for gradient in gradients if gradient.dtype != jax.dtypes.float0)]
+
+        with jax.enable_x64(True):
+            # The first trace only finds out which inputs there are.
+            jax.eval_shape(lambda: self._chain(note))
+            function = jax.jit(with_gradients if self.has_gradients else forward, keep_unused=True)
+            return jax_adapter.lower(function.trace(*inputs.values()), "cpu").as_text(), list(inputs.values())
+
+    def _chain(self, supply: Callable[[Any, Data], Array]) -> list[Array]:
+        # The generator's state names an input, because a loop's body may be traced more than once.
+        draw: Draws = Draws(lambda data: supply(hash(draw.getstate()[1]), data), self.special)
+        draw.seed(self.seed)
+        x, results = draw.input(draw.shape(), draw.choice(_DTYPES)), []
+        for step, seed in self.links:
+            draw.seed(seed)
+            draw.earlier.append(x)
+            # A second use of a value changes what XLA can fuse and overwrite.
+            results += [x] * draw.chance(0.07)
+            x = steps.apply(step, draw, x)
+        return [x, *results]
+
+
+def _cotangent(result: Array, seed: int) -> Any:
+    if not jnp.issubdtype(result.dtype, jnp.floating):
+        return np.zeros(result.shape, jax.dtypes.float0)
+    if seed % 2:
+        return jnp.ones_like(result)
+    return (jnp.arange(result.size) % 5 - 2).astype(result.dtype).reshape(result.shape)

@@ -1,90 +1,107 @@
 """The arrays and lazy tensors that a traced function closes over. They become operands, not constants of the graph."""
 
 import gc
-import threading
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 import jax
 import numpy as np
 
 from lazyhlo.frontend import jax_adapter
-from lazyhlo.frontend.handles import TRACING, Handle, as_node
+from lazyhlo.frontend.closures.guards import Guards
+from lazyhlo.frontend.handles import Handle, as_node
 from lazyhlo.frontend.tracing import spec_of, stage
+from lazyhlo.frontend.watch import TRACING, Watch
+from lazyhlo.frontend.widths import converted
 from lazyhlo.ir.errors import Error
-from lazyhlo.runtime.nodes import Node
-from lazyhlo.runtime.tape import THREAD, Tape
+from lazyhlo.runtime.nodes import Scalar
+from lazyhlo.runtime.tape import THREAD
 
 # XLA folds smaller constants to good effect. Larger ones only slow the compiler down.
 MAX_EMBEDDED_ELEMENTS = 256
-# JAX remembers its traces of inner functions, such as a scan's body, with the tracers and lazy results in them, which
-# are good for one outer trace only. This is part of JAX's cache key, and moves on after each trace that made any.
+# JAX remembers its traces of inner functions, such as a scan's body, with all that they closed over at the time.
+# This is part of JAX's cache key, and is new for each outer trace.
 _EPOCH = jax.make_user_context()
-_epoch = 0
+_EPOCHS = itertools.count()
 
 
 class Captures:
-    def __init__(self) -> None:
-        self.handles: list[Handle] = []
-        """Each call passes the node that they hold at the time."""
-        self.sources: list[tuple[Handle, Node]] = []
-        """The tensors that the function copies, embeds, or applies a lazy op to, as in `w.T`."""
+    """What a trace takes from outside. It keeps no old value alive, which would stop a step from reusing its buffer."""
 
-    def are_current(self) -> bool:
-        return all(handle._node is node for handle, node in self.sources)
+    def __init__(self, guards: Guards, sources: Sequence[Handle], is_repeatable: bool) -> None:
+        self._guards, self._is_repeatable = guards, is_repeatable
+        self._sources = [(ref(handle), ref(handle._node)) for handle in sources]
 
-    @contextmanager
-    def watching_embedded(self) -> Iterator[None]:
-        """What an inner `jax.jit` closes over stays a constant of that function, which JAX reads when it lowers."""
-        outer, TRACING.embedded = TRACING.embedded, []
-        try:
-            yield
-            self.sources += [(handle, handle._node) for handle in TRACING.embedded]
-        finally:
-            TRACING.embedded = outer
+    def operands(self) -> list[Handle] | None:
+        """The tensors to pass after the arguments, or None if the function must be traced again."""
+        for tensor, node in self._sources:
+            if (handle := tensor()) is not None and handle._node is not node():
+                return None
+        return self._guards.operands() if self._is_repeatable else None
 
 
-def stage_with_captures(function: Callable[..., Any], specs: Sequence[Any]) -> tuple[Any, Captures]:
-    """The captured operands follow those of `specs`."""
-    captures = Captures()
-    recorded: list[Node] = []
+class Staged(NamedTuple):
+    traced: Any
+    watch: Watch
+
+    @property
+    def closed(self) -> Any:
+        return self.traced.jaxpr
+
+    def sources(self) -> list[Handle]:
+        """The tensors that the function has read, copied, or applied a lazy op to, as in `w.T`."""
+        nodes = [node for node in self.watch.sources if not isinstance(node.origin, Scalar)]
+        holders = gc.get_referrers(*nodes) if nodes else ()
+        return [holder for holder in holders if isinstance(holder, Handle)]
+
+
+def stage_watched(function: Callable[..., Any], specs: Sequence[Any], x64: bool, narrows: bool = False) -> Staged:
+    watch = Watch(narrows)
 
     def watched(*arrays: Any) -> Any:
-        global _epoch
-        tape, outer = THREAD.tape, (TRACING.trace, TRACING.copied, TRACING.has_lent_tracer)
-        THREAD.tape = Tape()
-        TRACING.trace, TRACING.copied, TRACING.has_lent_tracer = jax_adapter.current_trace(), captures.sources, False
+        tape, outer = THREAD.tape, TRACING.watch
+        THREAD.tape, TRACING.watch, watch.trace = watch.tape, watch, jax_adapter.current_trace()
         try:
-            with _EPOCH((threading.get_ident(), _epoch)):
+            with _EPOCH(next(_EPOCHS)):
                 return function(*arrays)
         finally:
-            if THREAD.tape.entries or TRACING.copied or TRACING.has_lent_tracer:
-                _epoch += 1
-            recorded.extend(node for entry in THREAD.tape.entries if (node := entry()))
-            tape.entries += THREAD.tape.entries
-            THREAD.tape = tape
-            TRACING.trace, TRACING.copied, TRACING.has_lent_tracer = outer
+            watch.note_sources()
+            tape.entries += watch.tape.entries
+            THREAD.tape, TRACING.watch = tape, outer
 
-    traced = stage(watched, specs)
-    if sources := {operand for node in recorded for operand in node.operands}.difference(recorded):
-        holders = [holder for holder in gc.get_referrers(*sources) if isinstance(holder, Handle)]
-        captures.sources += [(holder, holder._node) for holder in holders]
-    jaxpr, constants = traced.jaxpr.jaxpr, list(traced.jaxpr.consts)
-    lifted = [index for index, constant in enumerate(constants) if _is_lifted(constant)]
-    if not lifted:
-        return traced, captures
-    captures.handles = [_as_handle(constants[index]) for index in lifted]
+    with jax.enable_x64(x64), jax_adapter.explicit_64_bits():
+        return Staged(stage(watched, specs), watch)
+
+
+def stage_with_operands(closed: Any, specs: Sequence[Any], dtypes: Sequence[Any]) -> tuple[Any, list[Handle]]:
+    """Traces `closed` with results of these dtypes. Also returns the captured operands, which follow `specs`."""
+    constants = list(closed.consts)
+    lifted = [index for index, constant in enumerate(constants) if is_lifted(constant)]
+    handles = [_as_handle(constants[index]) for index in lifted]
 
     def with_operands(*arrays: Any) -> Any:
         operands = dict(zip(lifted, arrays[len(specs) :], strict=True))
         values = [operands.get(index, constant) for index, constant in enumerate(constants)]
-        return jax_adapter.eval_jaxpr(jaxpr, values, *arrays[: len(specs)])
+        arguments = converted(arrays[: len(specs)], [aval.dtype for aval in closed.in_avals])
+        return converted(jax_adapter.eval_jaxpr(closed.jaxpr, values, *arguments), dtypes)
 
-    return stage(with_operands, [*specs, *(spec_of(handle._node.type) for handle in captures.handles)]), captures
+    return stage(with_operands, [*specs, *(spec_of(handle._node.type) for handle in handles)]), handles
 
 
-def _is_lifted(constant: Any) -> bool:
+@contextmanager
+def watching_embedded() -> Iterator[list[Handle]]:
+    """What an inner `jax.jit` closes over stays a constant of that function, which JAX reads when it lowers."""
+    outer, TRACING.embedded = TRACING.embedded, []
+    try:
+        yield TRACING.embedded
+    finally:
+        TRACING.embedded = outer
+
+
+def is_lifted(constant: Any) -> bool:
     if isinstance(constant, Handle):
         return True
     if isinstance(constant, jax.Ref):

@@ -1,6 +1,5 @@
 """The part of a lazy tensor that knows about the recorder."""
 
-import threading
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -9,30 +8,13 @@ import numpy as np
 
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.tracing import needs_x64
+from lazyhlo.frontend.watch import TRACING, NeedsX64
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import placing, steps
 from lazyhlo.runtime.inputs import borrow, upload
 from lazyhlo.runtime.nodes import Node
-
-
-class _Tracing(threading.local):
-    trace: Any = None
-    """That of the function which `jit` is tracing in this thread."""
-    has_lent_tracer = False
-    """Whether a lazy tensor has become a tracer of that function."""
-    copied: list[tuple[Any, Node]] | None = None
-    """The tensors whose nodes that function has put into other tensors."""
-    embedded: list[Any] | None = None
-    """The tensors whose values JAX has taken for that function, where they could not become its operands."""
-
-
-TRACING = _Tracing()
-
-
-class NeedsX64(Exception):
-    """The function being traced has met a 64-bit tensor or kernel, so it must be traced again with x64 on."""
 
 
 class Handle:
@@ -51,6 +33,20 @@ class Handle:
         handle = object.__new__(cls)
         handle._node = node
         return handle
+
+    @classmethod
+    def _from(cls, data: Any) -> Self:
+        """A new tensor with the values that `data` has now."""
+        handle = cls._of(as_node(data))
+        if TRACING.watch is not None:
+            TRACING.watch.made[id(handle)] = handle
+        return handle
+
+    def _read(self) -> np.ndarray[Any, Any]:
+        return steps.read(as_node(self))
+
+    def _share(self) -> Any:
+        return steps.share(as_node(self))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -84,53 +80,54 @@ class Handle:
 
     def block_until_ready(self) -> Self:
         """Compute the tensor if it is pending, and wait for the device."""
-        steps.wait([self._node])
+        steps.wait([as_node(self)])
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        array = np.asarray(steps.share(self._node)) if copy is False else steps.read(self._node)
+        array = np.asarray(self._share()) if copy is False else self._read()
         return array if dtype is None else np.asarray(array, dtype, copy=False if copy is False else None)
 
     def __jax_array__(self) -> Any:
-        if TRACING.trace is None:
-            return steps.share(self._node)
-        TRACING.has_lent_tracer = True
-        return jax_adapter.constant_in(TRACING.trace, self)
+        return self._share() if TRACING.watch is None else jax_adapter.constant_in(TRACING.watch.trace, self)
 
     def __copy__(self) -> Self:
-        return self._of(as_node(self))
+        return self._from(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._of(as_node(self))
+        return self._from(self)
 
     def __getstate__(self) -> tuple[np.ndarray[Any, Any]]:
-        return (steps.read(self._node),)
+        return (self._read(),)
 
     def __setstate__(self, state: tuple[np.ndarray[Any, Any]]) -> None:
         self._node = upload(state[0])
 
 
 def require_width(types: Iterable[Tensor]) -> None:
-    if TRACING.trace is not None and not jax.config.jax_enable_x64 and needs_x64(types):
+    watch = TRACING.watch
+    if watch is not None and not watch.narrows and not jax.config.jax_enable_x64 and needs_x64(types):
         raise NeedsX64
 
 
 def _abstract_value(handle: Handle) -> Any:
+    if (watch := TRACING.watch) is None:
+        return jax_adapter.abstract_value(handle.shape, handle.dtype)
     require_width([handle._node.type])
-    return jax_adapter.abstract_value(handle.shape, handle.dtype)
+    watch.taken[id(handle)] = handle
+    return jax_adapter.abstract_value(handle.shape, jax.dtypes.canonicalize_dtype(handle.dtype))
 
 
 def _as_jax_array(handle: Handle) -> Any:
     if TRACING.embedded is not None:
         TRACING.embedded.append(handle)
-    return steps.share(handle._node)
+    return handle._share()
 
 
 def as_node(data: Any) -> Node:
     """A lazy tensor's node, a JAX array as it is, or a copy of anything that NumPy can read."""
     if isinstance(data, Handle):
-        if TRACING.copied is not None:
-            TRACING.copied.append((data, data._node))
+        if TRACING.watch is not None:
+            TRACING.watch.note_sources(data._node)
         return data._node
     if type(data) is np.ndarray:
         return upload(data)

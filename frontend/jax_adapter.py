@@ -139,6 +139,13 @@ def accept_as_array(cls: type, describe: Callable[[Any], Any], to_jax: Callable[
     mlir.register_constant_handler(cls, lambda value, aval: mlir.ir_constant(to_jax(value), aval=aval))
 
 
+def refresh_narrowed_copy(array: np.ndarray[Any, Any]) -> None:
+    """JAX remembers its 32-bit copy of a 64-bit NumPy array by the array's identity, and misses later writes."""
+    with config.enable_x64(False), np.errstate(all="ignore"):
+        if type(array) is np.ndarray and array.dtype in dtypes._dtype_to_32bit_dtype:
+            np.copyto(np.asarray(dtypes.canonicalize_value(array)), array, casting="unsafe")
+
+
 def is_from_jax_random(jaxpr: Any) -> bool:
     """Whether it is the trace of one of the functions of `jax.random`."""
     return os.path.dirname(jaxpr.debug_info.func_filename or "") == os.path.dirname(prng.__file__)

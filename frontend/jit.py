@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
 from types import MethodType
@@ -14,32 +15,35 @@ from jax.tree_util import default_registry
 
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.array_api.tensor import LazyTensor
-from lazyhlo.frontend.captures import Captures, stage_with_captures
-from lazyhlo.frontend.handles import Handle, NeedsX64, as_node
+from lazyhlo.frontend.captures import Captures
+from lazyhlo.frontend.closures.guards import Guards
+from lazyhlo.frontend.closures.survey import Survey
+from lazyhlo.frontend.handles import Handle, as_node
 from lazyhlo.frontend.keys import lazy_key
 from lazyhlo.frontend.locations import user_errors
+from lazyhlo.frontend.staging import Lowered, Staging
 from lazyhlo.frontend.static_arguments import StaticParameters
-from lazyhlo.frontend.tracing import fragment_of, needs_x64, spec_of
+from lazyhlo.frontend.tracing import needs_x64, spec_of
+from lazyhlo.frontend.watch import NeedsX64
 from lazyhlo.ir.errors import Error, excerpt
-from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import steps
 from lazyhlo.runtime.fragments import Fragment
 from lazyhlo.runtime.inputs import scalar
 from lazyhlo.runtime.lru import Recent
 from lazyhlo.runtime.nodes import EXPLICIT_MESHES, Node, Scalar
 from lazyhlo.runtime.placing import awaits_partitioner
-from lazyhlo.runtime.recording import record_all
+from lazyhlo.runtime.recording import record_all, user_frame
 
 MAX_SIGNATURES = 256
 _NARROW_SCALARS = {bool: "i1", int: "i32", float: "f32", complex: "complex<f32>"}
-_WEAK = "weak"
+_WEAK, _LARGE = "weak", "large"
+"""Of a weakly typed operand, and of a Python integer that needs 64 bits."""
 _node, _type = attrgetter("_node"), attrgetter("type")
 
 
 class _Trace(NamedTuple):
     fragment: Fragment
     captures: Captures
-    x64: bool
     tree: Any
     keys: dict[int, Any]
     """The generator of each result that is a PRNG key."""
@@ -60,7 +64,8 @@ def jit(
 ) -> Any:
     """Make a JAX function lazy: pytrees of lazy tensors or arrays go in, and lazy tensors come out.
 
-    It is traced once for each signature. A call computes nothing, and adds the function's ops to the pending graph.
+    It is traced for each new signature, and when state that it closes over has changed.
+    A call computes nothing, and adds the function's ops to the pending graph.
     """
     if function is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
@@ -74,7 +79,7 @@ class _Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._name = function, getattr(function, "__name__", type(function).__name__)
         self._static = StaticParameters(function, self._name, numbers, names) if (numbers, names) != ((), ()) else None
-        self._traces = Recent[_Trace | _Need]()
+        self._traces = Recent[_Trace | _Need | None]()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -97,15 +102,20 @@ class _Jitted:
         shardings = _explicit_shardings(nodes) if EXPLICIT_MESHES else ()
         key = (tree, types, notes, static, shardings, jax_adapter.tracing_options())
         trace = self._traces.get(key)
-        if type(trace) is not _Trace or (trace.captures.sources and not trace.captures.are_current()):
+        operands = trace.captures.operands() if type(trace) is _Trace else None
+        if operands is None:
             if not isinstance(trace, _Need) or not _can_supply(trace, nodes):
-                trace = self._traces.put(key, self._attempt(tree, nodes, notes, static, shardings), MAX_SIGNATURES)
+                # A stale trace goes first, and so lets go of the NumPy arrays that it has made read-only.
+                trace = self._traces.put(key, None, MAX_SIGNATURES)
+                with user_errors():
+                    trace, operands = self._attempt(tree, nodes, dict(notes), static, shardings)
+                self._traces.put(key, trace, MAX_SIGNATURES)
             if isinstance(trace, _Need):
                 if trace is _Need.SHARDINGS:
                     steps.compute(nodes)
                 return self._record(leaves, tree, static, is_wide or trace is _Need.WIDE_SCALARS)
-        if trace.captures.handles:
-            nodes += map(_node, trace.captures.handles)
+        if operands:
+            nodes += map(_node, operands)
         results: list[Any] = []
         for node in record_all(trace.fragment, nodes):
             tensor = LazyTensor()
@@ -126,7 +136,9 @@ class _Jitted:
                 continue
             if type(leaf) in _NARROW_SCALARS:
                 scalars.append(index)
-                notes += [(index, _WEAK)] * (type(leaf) is not bool)
+                is_large = type(leaf) is int and not -(2**31) <= leaf < 2**31
+                is_wide |= is_large
+                notes += [(index, _LARGE if is_large else _WEAK)] * (type(leaf) is not bool)
                 nodes.append(None)
                 continue
             if isinstance(leaf, jax_adapter.PRNGKeyArray):
@@ -141,77 +153,86 @@ class _Jitted:
                 notes.append((index, _WEAK))
             nodes.append(as_node(leaf))
         if scalars:
-            is_wide |= needs_x64(node.type for node in nodes if node) or any(
-                type(leaves[index]) is int and not -(2**31) <= leaves[index] < 2**31 for index in scalars
-            )
+            is_wide |= needs_x64(node.type for node in nodes if node)
             for index in scalars:
                 nodes[index] = scalar(leaves[index], None if is_wide else _NARROW_SCALARS[type(leaves[index])])
         return nodes, tuple(notes)
 
     def _attempt(
-        self, tree: Any, nodes: list[Node], notes: Any, static: tuple[Any, ...], shardings: Sequence[Any]
-    ) -> _Trace | _Need:
-        types = [node.type for node in nodes]
+        self, tree: Any, nodes: list[Node], notes: dict[int, Any], static: tuple[Any, ...], shardings: Sequence[Any]
+    ) -> tuple[_Trace | _Need, list[Handle]]:
+        """Also returns the closed-over operands for this call."""
+        flat = _FlatCall(self._function, tree, notes, static)
+        caller = user_frame(sys._getframe(1)).f_globals.get("__name__")
+        survey = Survey([self._function, *(value for _, value, _ in static)], str(caller))
         try:
-            with user_errors():
-                trace = self._trace(tree, types, dict(notes), static, shardings)
-        except Error:
+            lowered = self._lower(flat, nodes, notes, shardings)
+        except NeedsX64:
+            self._check_changes(survey, [], [], flat.runs + 1)
+            return _Need.WIDE_SCALARS, []
+        except (Error, TypeError, ValueError, IndexError):
             if not _can_supply(_Need.SHARDINGS, nodes):
                 raise
-            return _Need.SHARDINGS
-        is_narrowed = trace.x64 and not needs_x64(types) and _can_supply(_Need.WIDE_SCALARS, nodes)
-        return _Need.WIDE_SCALARS if is_narrowed else trace
+            return _Need.SHARDINGS, []
+        guards = self._check_changes(survey, lowered.operands, lowered.sources, flat.runs)
+        is_repeatable = not (lowered.has_drawn or survey.has_drawn or survey.changed)
+        captures = Captures(guards, lowered.sources, is_repeatable)
+        return _Trace(lowered.fragment, captures, flat.result_tree, flat.keys), lowered.operands
 
-    def _trace(
-        self,
-        tree: Any,
-        types: Sequence[Tensor],
-        notes: dict[int, Any],
-        static: tuple[Any, ...],
-        shardings: Sequence[Any],
-    ) -> _Trace:
-        result_trees, keys = [], {}
+    def _lower(self, flat: "_FlatCall", nodes: list[Node], notes: dict[int, Any], shardings: Sequence[Any]) -> Lowered:
+        types = [node.type for node in nodes]
+        weak = [notes.get(index) in (_WEAK, _LARGE) for index in range(len(types))]
+        are_given = [notes.get(index) is not _WEAK for index in range(len(types))]
 
-        def flat(*arrays: Any) -> list[Any]:
-            leaves = list(arrays)
-            for index, impl in notes.items():
-                if impl is not _WEAK:
-                    leaves[index] = jax.random.wrap_key_data(leaves[index], impl=impl)
-            arguments, keywords = tree.unflatten(leaves)
-            given = {place: value for place, value, _ in static}
-            arguments = [given.pop(index, value) for index, value in enumerate(arguments)]
-            results, result_tree = jax.tree.flatten(self._function(*arguments, **keywords, **given))
-            result_trees.append(result_tree)
-            for index, result in enumerate(results):
-                if (impl := jax_adapter.generator_of(result)) is not None:
-                    keys[index], results[index] = impl, jax.random.key_data(result)
-            return results
+        def lower(specs: Sequence[Any]) -> Lowered:
+            staging = Staging(flat, self._name, specs, are_given)
+            if jax.config.jax_enable_x64 or not needs_x64(types):
+                try:
+                    return staging.plain()
+                except NeedsX64:
+                    if _can_supply(_Need.WIDE_SCALARS, nodes):
+                        raise
+            return staging.wide()
 
-        weak = [notes.get(index) is _WEAK for index in range(len(types))]
         if shardings:
             # Where JAX would demand annotations, as for a sum over a split dimension, the partitioner decides instead.
             with contextlib.suppress(Exception):
-                staged = self._stage(flat, types, list(map(spec_of, types, weak, shardings)), True)
-                return _Trace(*staged, result_trees[-1], keys)
-        staged = self._stage(flat, types, list(map(spec_of, types, weak)), False)
-        return _Trace(*staged, result_trees[-1], keys)
+                lowered = lower(list(map(spec_of, types, weak, shardings)))
+                _pin_results(lowered.fragment, lowered.traced.jaxpr.out_avals, list(filter(None, shardings)))
+                return lowered
+        return lower(list(map(spec_of, types, weak)))
 
-    def _stage(
-        self, flat: Callable[..., Any], types: Sequence[Tensor], specs: Sequence[Any], is_explicit: bool
-    ) -> tuple[Fragment, Captures, bool]:
-        x64 = needs_x64(types)
-        try:
-            with jax.enable_x64(x64), jax_adapter.explicit_64_bits():
-                traced, captures = stage_with_captures(flat, specs)
-        except NeedsX64:
-            with jax.enable_x64(x64 := True):
-                traced, captures = stage_with_captures(flat, specs)
-        with captures.watching_embedded():
-            fragment = fragment_of(traced, self._name, x64)
-        fragment.keeps_locations = True
-        if is_explicit:
-            _pin_results(fragment, traced.jaxpr.out_avals, [spec.sharding for spec in specs if spec.sharding])
-        return fragment, captures, x64
+    def _check_changes(self, survey: Survey, operands: list[Handle], sources: list[Handle], runs: int) -> Guards:
+        """The guards for a trace that has taken this many runs of the function."""
+        guards = survey.guards(operands, sources)
+        if names := survey.leaked or (survey.changed if runs > 1 else None):
+            raise Error(f"{self._name} changes `{names[0]}`, which it closes over; pass it in and return its new value")
+        return guards
+
+
+class _FlatCall:
+    """A function over pytrees, as one from a flat list of arrays to another."""
+
+    def __init__(self, function: Callable[..., Any], tree: Any, notes: dict[int, Any], static: tuple[Any, ...]) -> None:
+        self._function, self._tree, self._notes, self._static = function, tree, notes, static
+        self.runs = 0
+        self.result_tree: Any = None
+        self.keys: dict[int, Any] = {}
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        self.runs += 1
+        leaves = list(arrays)
+        for index, impl in self._notes.items():
+            if impl not in (_WEAK, _LARGE):
+                leaves[index] = jax.random.wrap_key_data(leaves[index], impl=impl)
+        arguments, keywords = self._tree.unflatten(leaves)
+        given = {place: value for place, value, _ in self._static}
+        arguments = [given.pop(index, value) for index, value in enumerate(arguments)]
+        results, self.result_tree = jax.tree.flatten(self._function(*arguments, **keywords, **given))
+        for index, result in enumerate(results):
+            if (impl := jax_adapter.generator_of(result)) is not None:
+                self.keys[index], results[index] = impl, jax.random.key_data(result)
+        return results
 
 
 def _can_supply(need: _Need, nodes: Sequence[Node]) -> bool:

@@ -4,7 +4,6 @@ from typing import Any
 
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.handles import Handle
-from lazyhlo.runtime import steps
 from lazyhlo.runtime.configuration import current_settings
 from lazyhlo.runtime.jax_adapter import single_device_sharding
 from lazyhlo.runtime.nodes import Node
@@ -20,21 +19,21 @@ class _KeyBits(Handle):
         return self._node.origin.sharding or single_device_sharding(current_settings().device, "device")
 
     def __getitem__(self, index: Any) -> Any:
-        return steps.share(self._node)[index]
+        return self._share()[index]
 
     def __iter__(self) -> Any:
-        return iter(steps.share(self._node))
+        return iter(self._share())
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return str(steps.read(self._node))
+        return str(self._read())
 
     def __getattr__(self, name: str) -> Any:
         if name == "_node" or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(steps.share(self._node), name)
+        return getattr(self._share(), name)
 
 
 def lazy_key(impl: Any, bits: Node) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import ref
 
+from lazyhlo.frontend.watch import TRACING
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.fragments import Fragment
@@ -15,7 +16,6 @@ from lazyhlo.runtime.inputs import integer_range, scalar, scalar_origin
 from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.nodes import Node, Scalar
 from lazyhlo.runtime.pacing import pace
-from lazyhlo.runtime.placing import moved
 from lazyhlo.runtime.recording import record, user_frame
 from lazyhlo.runtime.tape import THREAD
 
@@ -111,7 +111,11 @@ def binary(
             pace(tape, node)
         tape.entries.append(ref(node))
         if in_place:
-            self._node = node if own.origin.space == DEVICE else moved(node, own.origin.space)
+            # A tensor with views has a weak reference, which is cheaper to ask for than they are.
+            if self.__weakref__ is None and own.origin.space == DEVICE and TRACING.watch is None:
+                self._node = node
+            else:
+                self._update(node)
             return self
         result = kind()
         result._node = node

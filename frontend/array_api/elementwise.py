@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import lax
 
 from lazyhlo.frontend.array_api import corrections
@@ -13,16 +12,6 @@ from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.ufuncs import binary, unary
-
-
-@recorded(1)
-def real(x: Array, /) -> Array:
-    return jnp.real(x)
-
-
-@recorded(1)
-def imag(x: Array, /) -> Array:
-    return jnp.imag(x)
 
 
 @recorded(1)

@@ -9,11 +9,10 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_index
 
-from lazyhlo.frontend.array_api import keys
+from lazyhlo.frontend.array_api import keys, views
 from lazyhlo.frontend.array_api.bounds import checked_indices
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, translating
-from lazyhlo.frontend.array_api.manipulation import ravel
 from lazyhlo.frontend.array_api.operands import tensor_as, tensor_of
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import record
@@ -23,11 +22,38 @@ _FIXED_SELECTORS = {Ellipsis: Ellipsis, "first": 0, "true": np.zeros(1, np.int64
 
 
 def getitem(x: LazyTensor, key: Any) -> LazyTensor:
-    plan, operands = keys.plan(keys.entries_of(key), x.shape)
+    """A view if the key holds only integers, slices, `...` and `None`, unless it picks one element, as in NumPy."""
+    entries = keys.entries_of(key)
+    result = _selected(x, entries)
+    basic = keys.as_basic(entries)
+    if basic is None or not (result.ndim or any(entry is Ellipsis for entry in basic)):
+        return result
+    is_known = LazyTensor not in map(type, basic)
+    return views.linked(result, x, INDEXING if is_known else _INDEXING_BY_TENSOR, (basic,))
+
+
+def _selected(x: LazyTensor, entries: Sequence[Any]) -> LazyTensor:
+    plan, operands = keys.plan(entries, x.shape)
     return record(_index, [x, *operands], plan=plan)
 
 
-def updated(x: LazyTensor, key: Any, value: Any) -> LazyTensor:
+def setitem(x: LazyTensor, key: Any, value: Any) -> None:
+    views.check_writable(x)
+    if not _is_view_at(value, x, key):  # `x[key] += 1` ends by assigning the view that it has written through.
+        views.update(x, _updated(x, value, key)._node)
+
+
+def _is_view_at(value: Any, x: LazyTensor, key: Any) -> bool:
+    place = views.place_of(value)
+    if place is None or place.parent is None or place.parent is not views.place_of(x):
+        return False
+    if place.way not in (INDEXING, _INDEXING_BY_TENSOR) or (basic := keys.as_basic(keys.entries_of(key))) is None:
+        return False
+    ours, theirs = ([getattr(entry, "_node", entry) for entry in each] for each in (basic, *place.arguments))
+    return ours == theirs
+
+
+def _updated(x: LazyTensor, value: Any, key: Any) -> LazyTensor:
     """What `x` holds after `x[key] = value`."""
     entries, value = keys.entries_of(key), tensor_as(value, x.dtype)
     mask = entries[0] if len(entries) == 1 and keys.is_mask(entries[0]) else None
@@ -39,9 +65,17 @@ def updated(x: LazyTensor, key: Any, value: Any) -> LazyTensor:
     return record(_assign, [x, value, *operands], plan=plan)
 
 
+def _locate(addresses: Any, key: tuple[Any, ...]) -> Any:
+    return addresses[tuple(0 if type(entry) is LazyTensor else entry for entry in key)]
+
+
+INDEXING = views.Way(_selected, _updated, _locate)
+_INDEXING_BY_TENSOR = INDEXING._replace(is_exact=False)
+
+
 def take(x: Any, indices: Any, /, axis: int | None = None) -> LazyTensor:
     x, axis = _along(x, axis, "take")
-    return getitem(x, (slice(None),) * axis + (_integers(indices),))
+    return _selected(x, keys.entries_of((slice(None),) * axis + (_integers(indices),)))
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> LazyTensor:
@@ -56,9 +90,13 @@ def _take_along_axis(x: Array, indices: Array, axis: int) -> Array:
 def _along(x: Any, axis: int | None, name: str) -> tuple[LazyTensor, int]:
     x = tensor_of(x)
     if axis is None:
-        return (x if x.ndim == 1 else ravel(x)), 0
+        return (x if x.ndim == 1 else record(_reshape, [x])), 0
     with translating(name):
         return x, normalize_axis_index(axis, x.ndim)
+
+
+def _reshape(x: Array) -> Array:
+    return x.ravel()
 
 
 def _integers(indices: Any) -> Any:

@@ -17,6 +17,7 @@ from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 _INDEX = np.dtype(np.int64)
+_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 class Plan(NamedTuple):
@@ -48,6 +49,25 @@ def _entry(entry: Any) -> Any:
             f"an index is an integer, a slice, ..., None, or an array of integers or booleans, not {entry.dtype}"
         )
     return int(entry) if isinstance(entry, np.ndarray) and not entry.ndim and not is_mask(entry) else entry
+
+
+def as_basic(entries: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The entries, with nothing in them that can change later, or None if one is an array or a mask.
+
+    An integer tensor of rank 0 counts as an integer, as the scalar that NumPy's `argmax` gives does.
+    """
+    basic = []
+    for entry in entries:
+        if type(entry) is slice:
+            parts = (entry.start, entry.stop, entry.step)
+            if not _PLAIN_BOUNDS.issuperset(map(type, parts)):
+                entry = slice(*(None if part is None else operator.index(part) for part in parts))
+        elif isinstance(entry, (LazyTensor, np.ndarray)):
+            if entry.ndim or is_mask(entry):
+                return None
+            entry = entry.copy()
+        basic.append(entry)
+    return tuple(basic)
 
 
 def is_mask(entry: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The standard's functions that rearrange elements."""
+"""The standard's functions that rearrange elements into a new tensor."""
 
 import math
 from collections.abc import Sequence
@@ -31,74 +31,8 @@ def integers(value: Integers) -> tuple[int, ...]:
 
 
 @recorded(1)
-def reshape(x: Array, /, shape: Integers, *, copy: bool | None = None) -> Array:
-    sizes = integers(shape)
-    if -1 in sizes and 0 in sizes:
-        raise ValueError(f"the -1 in {sizes} could stand for any size")
-    return jnp.reshape(x, sizes)
-
-
-def ravel(x: Any, /) -> Any:
-    return reshape(x, -1)
-
-
-@recorded(1)
-def broadcast_to(x: Array, /, shape: Integers) -> Array:
-    return jnp.broadcast_to(x, integers(shape))
-
-
-@recorded(1)
-def expand_dims(x: Array, /, axis: Integers = 0) -> Array:
-    return jnp.expand_dims(x, axis)
-
-
-@recorded(1)
-def squeeze(x: Array, /, axis: Integers | None = None) -> Array:
-    return jnp.squeeze(x, axis)
-
-
-@recorded(1)
-def flip(x: Array, /, axis: Integers | None = None) -> Array:
-    return jnp.flip(x, axis)
-
-
-@recorded(1)
-def moveaxis(x: Array, source: Integers, destination: Integers, /) -> Array:
-    return jnp.moveaxis(x, source, destination)
-
-
-@recorded(1)
-def permute_dims(x: Array, /, axes: Sequence[int] | None = None) -> Array:
-    return jnp.transpose(x, axes)
-
-
-@recorded(1)
-def swapaxes(x: Array, /, axis1: int, axis2: int) -> Array:
-    return jnp.swapaxes(x, *(np.lib.array_utils.normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2)))
-
-
-@recorded(1)
-def matrix_transpose(x: Array, /) -> Array:
-    return jnp.matrix_transpose(x)
-
-
-@recorded(1)
 def tile(x: Array, repetitions: Integers, /) -> Array:
     return jnp.tile(x, integers(repetitions))
-
-
-@recorded(1)
-def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    return tuple(jnp.unstack(x, axis=axis))
-
-
-@recorded(1)
-def split(x: Array, /, indices_or_sections: Integers, axis: int = 0) -> list[Array]:
-    axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
-    if not isinstance(indices_or_sections, Sequence):
-        return list(jnp.split(x, indices_or_sections, axis))
-    bounds = zip((0, *indices_or_sections), (*indices_or_sections, None), strict=True)
-    return [x[(slice(None),) * axis + (slice(start, stop),)] for start, stop in bounds]
 
 
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> LazyTensor:
@@ -128,12 +62,6 @@ def _several(arrays: Any, name: str) -> list[LazyTensor]:
 def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
     with translating("broadcast_shapes"):
         return np.broadcast_shapes(*shapes)
-
-
-def broadcast_arrays(*arrays: Any) -> tuple[LazyTensor, ...]:
-    tensors = [tensor_of(array) for array in arrays]
-    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
-    return tuple(broadcast_to(tensor, shape) for tensor in tensors)
 
 
 def roll(x: Any, /, shift: Integers, axis: Integers | None = None) -> LazyTensor:

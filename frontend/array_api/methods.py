@@ -4,7 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lazyhlo.frontend.array_api import creation, elementwise, indexing, manipulation, products, reductions, searching
+from lazyhlo.frontend.array_api import (
+    creation,
+    elementwise,
+    indexing,
+    manipulation,
+    products,
+    reductions,
+    searching,
+    view_functions,
+)
 from lazyhlo.frontend.array_api.errors import ArrayTypeError
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
@@ -29,11 +38,11 @@ def _is_default(name: str, value: Any) -> bool:
 
 
 def reshape(x: LazyTensor, *shape: Any, copy: bool | None = None) -> Any:
-    return manipulation.reshape(x, shape[0] if len(shape) == 1 else shape)
+    return view_functions.reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
 
 
 def transpose(x: LazyTensor, *axes: Any) -> Any:
-    return manipulation.permute_dims(x, axes[0] if len(axes) == 1 and type(axes[0]) is not int else axes or None)
+    return view_functions.permute_dims(x, axes[0] if len(axes) == 1 and type(axes[0]) is not int else axes or None)
 
 
 def astype(x: LazyTensor, dtype: Any, *, copy: bool = True) -> LazyTensor:
@@ -43,25 +52,21 @@ def astype(x: LazyTensor, dtype: Any, *, copy: bool = True) -> LazyTensor:
 _METHODS = {
     **{name: getattr(reductions, name) for name in ("all", "any", "max", "mean", "min", "prod", "std", "sum", "var")},
     **{name: getattr(searching, name) for name in ("argmax", "argmin", "argsort", "nonzero")},
-    **{name: getattr(manipulation, name) for name in ("repeat", "squeeze", "swapaxes")},
+    **{name: getattr(view_functions, name) for name in ("flatten", "ravel", "squeeze", "swapaxes")},
     **{name: getattr(elementwise, name) for name in ("clip", "conj", "round")},
     "cumprod": reductions.cumprod,
     "cumsum": reductions.cumsum,
     "dot": products.dot,
-    "flatten": manipulation.ravel,
-    "ravel": manipulation.ravel,
+    "repeat": manipulation.repeat,
     "reshape": reshape,
     "take": indexing.take,
     "transpose": transpose,
 }
-_PROPERTIES = {
-    "T": manipulation.permute_dims,
-    "mT": manipulation.matrix_transpose,
-    "real": elementwise.real,
-    "imag": elementwise.imag,
-}
 MEMBERS: dict[str, Any] = {
     "astype": astype,
     **{name: _method(function) for name, function in _METHODS.items()},
-    **{name: property(function) for name, function in _PROPERTIES.items()},
+    "T": property(view_functions.permute_dims),
+    "mT": property(view_functions.matrix_transpose),
+    "real": property(view_functions.real, view_functions.set_real),
+    "imag": property(view_functions.imag, view_functions.set_imag),
 }

@@ -9,7 +9,6 @@ import numpy as np
 from lazyhlo.frontend.array_api.errors import ArrayError, ArrayTypeError, translated, translating
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, DType, Kind, promote
 from lazyhlo.frontend.array_api.tensor import LazyTensor
-from lazyhlo.frontend.handles import as_node
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.runtime import inputs
@@ -27,7 +26,7 @@ def scalar(value: complex, dtype: DType) -> LazyTensor:
 
 def uploaded(data: Any) -> LazyTensor:
     try:
-        return LazyTensor._of(as_node(data))
+        return LazyTensor._from(data)
     except ArrayError:
         raise
     except Error as error:

@@ -1,18 +1,15 @@
 """A tensor's Python operators."""
 
-import dis
-import sys
 from typing import Any
 
 import jax
 import numpy as np
 
-from lazyhlo.frontend.array_api import indexing
-from lazyhlo.frontend.array_api.errors import ArrayValueError
+from lazyhlo.frontend.array_api import indexing, views
 from lazyhlo.frontend.array_api.operands import tensor_of
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.ufuncs import Method, binary_method, unary_method
-from lazyhlo.runtime.placing import moved
+from lazyhlo.frontend.watch import TRACING
 
 _UNARY = {"abs": "abs", "invert": "bitwise_invert", "neg": "negative", "pos": "positive"}
 _COMPARISONS = {
@@ -44,6 +41,8 @@ _ARRAY_LIKE = (np.ndarray, np.generic, jax.Array, list, tuple, range, int, float
 def _operator(stem: str, function: str, reflected: bool = False, in_place: bool = False) -> Method:
     def otherwise(self: LazyTensor, other: Any) -> Any:
         if isinstance(other, jax.core.Tracer):  # A function that JAX is tracing has closed over this tensor.
+            if in_place and TRACING.watch is not None:
+                TRACING.watch.check_write(self)
             return getattr(self.__jax_array__(), f"__{'r' * reflected}{stem}__")(other)
         return method(self, tensor_of(other)) if isinstance(other, _ARRAY_LIKE) else NotImplemented
 
@@ -58,20 +57,6 @@ def _getitem(self: LazyTensor, key: Any) -> Any:
     return indexing.getitem(self, key)
 
 
-def _setitem(self: LazyTensor, key: Any, value: Any) -> None:
-    node = indexing.updated(self, key, value)._node
-    # In `x[i][j] = v` the only references are the caller's operand stack, `self`, and getrefcount's argument.
-    # From Python 3.14 on, the stack borrows its references and the count no longer tells.
-    if sys.getrefcount(self) <= 3 and sys.version_info < (3, 14):
-        caller = sys._getframe(1)
-        if caller.f_code.co_code[caller.f_lasti] == dis.opmap["STORE_SUBSCR"]:
-            raise ArrayValueError(
-                "this assigns to a temporary tensor, since indexing and reshaping give copies and not views; "
-                "write x[i, j] = value in place of x[i][j] = value"
-            )
-    self._node = moved(node, self.memory_kind)
-
-
 MEMBERS: dict[str, Any] = {
     **{f"__{stem}__": unary_method(function) for stem, function in _UNARY.items()},
     **{f"__{stem}__": _operator(stem, function) for stem, function in (_ARITHMETIC | _COMPARISONS).items()},
@@ -80,5 +65,6 @@ MEMBERS: dict[str, Any] = {
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),
     "__getitem__": _getitem,
-    "__setitem__": _setitem,
+    "__setitem__": indexing.setitem,
+    "_update": views.update,
 }

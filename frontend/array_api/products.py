@@ -1,6 +1,7 @@
 """Products of vectors, matrices and tensors."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from lazyhlo.frontend.array_api.manipulation import common
 from lazyhlo.frontend.array_api.operands import tensor_of
 from lazyhlo.frontend.array_api.recording import record, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.array_api.views import Way, linked
 
 
 def matrix_product(x1: Array, x2: Array) -> Array:
@@ -53,7 +55,32 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 def einsum(subscripts: str, /, *operands: Any) -> LazyTensor:
     if not isinstance(subscripts, str) or not operands:
         raise ArrayTypeError('einsum takes a string such as "ij,jk->ik", and then its operands')
-    return record(_einsum, [tensor_of(operand) for operand in operands], subscripts=subscripts)
+    result: LazyTensor = record(_einsum, [tensor_of(operand) for operand in operands], subscripts=subscripts)
+    if len(operands) == 1 and _only_rearranges(subscripts, np.ndim(operands[0])):
+        return linked(result, operands[0], _BY_SUBSCRIPTS, (subscripts,))
+    return result
+
+
+@lru_cache(maxsize=1024)
+def _only_rearranges(subscripts: str, rank: int) -> bool:
+    """Whether NumPy gives a view, as it does for "ij->ji" and "ii->i"."""
+    sample = np.zeros((1,) * rank)
+    try:
+        return bool(np.shares_memory(np.einsum(subscripts, sample), sample))
+    except ValueError:  # JAX takes some subscripts that NumPy does not.
+        return False
+
+
+def _assign_by_subscripts(whole: Array, part: Array, subscripts: str) -> Array:
+    positions = jnp.einsum(subscripts, jnp.arange(whole.size).reshape(whole.shape))
+    return whole.ravel().at[positions].set(part, unique_indices=True).reshape(whole.shape)
+
+
+_BY_SUBSCRIPTS = Way(
+    lambda x, subscripts: record(_einsum, [x], subscripts=subscripts),
+    lambda whole, part, subscripts: record(_assign_by_subscripts, [whole, part], subscripts),
+    lambda addresses, subscripts: np.einsum(subscripts, addresses),
+)
 
 
 def _einsum(*operands: Array, subscripts: str) -> Array:

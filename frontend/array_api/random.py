@@ -20,12 +20,16 @@ from lazyhlo.frontend.array_api.operands import is_on_device, scalar, tensor_as,
 from lazyhlo.frontend.array_api.promotion import CATEGORY, DType, dtype_of
 from lazyhlo.frontend.array_api.recording import record
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.watch import TRACING
 
 Size = Integers | None
 _WORD = np.dtype(np.uint64)
 
 
 class Generator:
+    _seeded_in: Any = None
+    """The trace of `jit` that gave it its seed, and so can repeat its numbers."""
+
     def __init__(self, seed: Any = None) -> None:
         self.seed(seed)
 
@@ -33,6 +37,7 @@ class Generator:
         """Restarts the stream. With no seed, it starts from the operating system's entropy."""
         with translating("seed"):
             self._keys = np.random.PCG64(seed)
+        self._seeded_in = TRACING.watch and seed is not None and TRACING.watch.token
 
     def random(self, size: Size = None, dtype: Any = None) -> LazyTensor:
         """Uniform in [0, 1)."""
@@ -73,6 +78,8 @@ class Generator:
         return record(_choice, [self._key(), _population(a), *weights], size=size, replace=replace)
 
     def _key(self) -> LazyTensor:
+        if (watch := TRACING.watch) and self._seeded_in is not watch.token:
+            watch.has_drawn = True
         return scalar(int(self._keys.random_raw()), _WORD)
 
     def _draw(self, sample: Callable[..., Array], parameters: list[Any], size: Size, dtype: DType) -> LazyTensor:

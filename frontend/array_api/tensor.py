@@ -11,13 +11,14 @@ from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, t
 from lazyhlo.frontend.array_api.inspection import API_VERSIONS, DEVICE, check_device
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.handles import Handle
-from lazyhlo.runtime import steps
 
 
 class LazyTensor(Handle):
     """An array whose ops are recorded, and run when a value is read or the step ends. Make one with `asarray`."""
 
-    __slots__ = ()
+    __slots__ = ("_place",)
+    _place: Any
+    """Set only in a view, and in a tensor that has had one."""
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     if TYPE_CHECKING:  # The package's `__init__` installs these, since they are made of functions that need the class.
@@ -79,7 +80,7 @@ class LazyTensor(Handle):
     def item(self) -> Any:
         if self.size != 1:
             raise ArrayValueError(f"only a tensor of one element has a single value, not one of shape {self.shape}")
-        return steps.read(self._node).item()
+        return self._read().item()
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -106,7 +107,7 @@ class LazyTensor(Handle):
     def _number(self, wanted: str, categories: str) -> Any:
         if self.size != 1 or CATEGORY[self.dtype] not in categories:
             raise ArrayTypeError(f"a {self.dtype} tensor of shape {self.shape} does not convert to a Python {wanted}")
-        return steps.read(self._node).item()
+        return self._read().item()
 
     def __repr__(self) -> str:
         prefix = "LazyTensor("
@@ -127,7 +128,7 @@ class LazyTensor(Handle):
         """On CPU the consumer gets a copy unless it forbids one, so that its writes cannot reach pending ops."""
         on_cpu = tuple(dl_device or self.__dlpack_device__()) == _DLPACK_CPU
         copied = on_cpu and copy is not False and self.dtype.isbuiltin == 1
-        source = steps.read(self._node) if copied else steps.share(self._node)
+        source = self._read() if copied else self._share()
         with translating("__dlpack__"):
             return source.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
@@ -135,7 +136,7 @@ class LazyTensor(Handle):
         if next(iter(self.sharding.device_set)).platform == "cpu":
             return _DLPACK_CPU
         with translating("__dlpack_device__"):
-            return tuple(steps.share(self._node).__dlpack_device__())
+            return tuple(self._share().__dlpack_device__())
 
 
 _DLPACK_CPU = (1, 0)

@@ -54,7 +54,6 @@ from lazyhlo.frontend.array_api.elementwise import (
     greater,
     greater_equal,
     hypot,
-    imag,
     isfinite,
     isinf,
     isnan,
@@ -78,7 +77,6 @@ from lazyhlo.frontend.array_api.elementwise import (
     not_equal,
     positive,
     pow,
-    real,
     reciprocal,
     remainder,
     round,
@@ -95,27 +93,7 @@ from lazyhlo.frontend.array_api.elementwise import (
 )
 from lazyhlo.frontend.array_api.indexing import take, take_along_axis
 from lazyhlo.frontend.array_api.inspection import can_cast, finfo, iinfo, isdtype, result_type
-from lazyhlo.frontend.array_api.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    ravel,
-    repeat,
-    reshape,
-    roll,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    tile,
-    unstack,
-)
+from lazyhlo.frontend.array_api.manipulation import broadcast_shapes, concat, repeat, roll, stack, tile
 from lazyhlo.frontend.array_api.products import dot, einsum, tensordot, vecdot
 from lazyhlo.frontend.array_api.promotion import dtype_of as _dtype
 from lazyhlo.frontend.array_api.reductions import (
@@ -150,6 +128,23 @@ from lazyhlo.frontend.array_api.searching import (
     where,
 )
 from lazyhlo.frontend.array_api.tensor import LazyTensor as _LazyTensor
+from lazyhlo.frontend.array_api.view_functions import (
+    broadcast_arrays,
+    broadcast_to,
+    expand_dims,
+    flip,
+    imag,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    ravel,
+    real,
+    reshape,
+    split,
+    squeeze,
+    swapaxes,
+    unstack,
+)
 from lazyhlo.numpy import fft, linalg, random
 
 __array_api_version__ = _inspection.API_VERSIONS[-1]

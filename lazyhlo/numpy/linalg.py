@@ -4,7 +4,6 @@ from lazyhlo.frontend.array_api.elementwise import matmul
 from lazyhlo.frontend.array_api.linalg import (
     cholesky,
     det,
-    diagonal,
     eig,
     eigh,
     eigvals,
@@ -23,8 +22,8 @@ from lazyhlo.frontend.array_api.linalg import (
     trace,
     vector_norm,
 )
-from lazyhlo.frontend.array_api.manipulation import matrix_transpose
 from lazyhlo.frontend.array_api.products import cross, outer, tensordot, vecdot
+from lazyhlo.frontend.array_api.view_functions import diagonal, matrix_transpose
 
 # fmt: off
 __all__ = [

@@ -127,16 +127,6 @@ def test_an_index_out_of_range_is_an_error(index):
     np.testing.assert_array_equal(x, HOST)
 
 
-def test_a_slice_is_a_copy_and_a_chained_assignment_is_refused():
-    x = xp.zeros((2, 2))
-    row = x[0]
-    row[0] = 1
-    x.__setitem__((1, 1), 2)
-    with pytest.raises(lazyhlo.Error, match=r"x\[i, j\]"):
-        x[0][1] = 3
-    assert row.tolist() == [1, 0] and x.tolist() == [[0, 0], [0, 2]]
-
-
 def test_an_assignment_keeps_the_memory_space():
     x = lazyhlo.to_memory(xp.zeros(2), "pinned_host")
     x[1] = 3

@@ -26,7 +26,7 @@ def test_python_conversions():
 
 @pytest.mark.parametrize(
     "duplicate",
-    [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), xp.array, xp.positive, lambda x: x[...]],
+    [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), xp.array, xp.positive],
 )
 def test_a_copy_is_independent(duplicate):
     x = xp.asarray([2**40, 1]) + 1

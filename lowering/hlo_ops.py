@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -21,13 +22,12 @@ _DENSE_LIST = re.compile(r"dense<(.*?)>")
 def simplify_hlo_ops(module: Module, has_tiles: bool) -> None:
     """`has_tiles` says whether any layout is tiled, as a TPU's are. The converter keeps only the order of axes."""
     _drop_unused_functions(module)
+    rewrites = _REWRITES | {"mhlo.bitcast": partial(_bitcast, has_tiles=has_tiles)}
     for op in reversed(walk(module)):
         name = op.attrs.op_name if isinstance(op, ops.OpaqueOp) else None
         name = op.attrs.call_target_name if isinstance(op, ops.CustomCallOp) else name
         try:
-            if name == "mhlo.bitcast":
-                results = _bitcast(op, has_tiles)
-            elif name not in _REWRITES or (results := _REWRITES[name](op)) is None:
+            if name not in rewrites or (results := rewrites[name](op)) is None:
                 continue
             if types_of(results) != types_of(op.results):
                 raise Error(f"the operands of {name} do not give the types that it declares")

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     rf"{_SKIPPED}|(?P<elided>\{{\s*+\.\.\.\s*+\}})|(?P<opcode>(?<=[\s\]}})])[a-z][a-z0-9-]*+\()|[({{]|(?P<close>[)}}])"
 )
 _HEADER = re.compile(r"^[ \t]*+HloModule\s.*", re.MULTILINE)
+_SIGNATURE = re.compile(r"\((?:[\w.-]++:|\)\s*+->).*(?=\{[ \t]*+$)", re.MULTILINE)
 _PARTITIONED = re.compile(
     r"^[ \t]*+(?:HloModule\s(?=.*\bis_scheduled=true).*\bnum_partitions=(?!1\b)|ENTRY\s++\S*_spmd\b)", re.MULTILINE
 )
@@ -42,7 +43,7 @@ class _Instruction(NamedTuple):
 def hlo_to_generic_text(text: str, file: str) -> str:
     """Convert HLO text to StableHLO in MLIR's generic form. Each op's location is its place in `text`."""
     # Every character keeps its place. The entry becomes @main, so no other computation may have that name.
-    text = _PROVENANCE.sub(lambda match: re.sub(".", " ", match[0]) if match.lastgroup else match[0], text)
+    text = _PROVENANCE.sub(lambda match: _spaces(match) if match.lastgroup else match[0], text)
     text = _NAMED_MAIN.sub(lambda match: "ma_n" if match[1] else match[0], text)
     _check_header(text, file)
     computations = _computations(text, file)
@@ -59,8 +60,11 @@ def hlo_to_generic_text(text: str, file: str) -> str:
 
 def _check_header(text: str, file: str) -> None:
     cursor = Cursor(text, file)
-    if later := list(_HEADER.finditer(text))[1:]:
-        raise Error("this is a second HloModule; a program is one, so keep only one", cursor.position(later[0].start()))
+    starts = [match.start() for match in _HEADER.finditer(text)]
+    if starts and cursor.offset < starts[0]:
+        raise Error("only comments can stand before HloModule; delete this text", cursor.position())
+    if starts[1:]:
+        raise Error("this is a second HloModule; a program is one, so keep only one", cursor.position(starts[1]))
     if match := _PARTITIONED.search(text):
         message = f"this HLO is already partitioned, so its shapes are those of one device; {USE_EARLIER_DUMP}"
         raise Error(message, cursor.position(match.start()))
@@ -98,8 +102,8 @@ def _located_error(text: str, file: str, computations: dict[int, list[_Instructi
     complaint = child_reader.convert_hlo(text)[1]
     if match := _SYNTAX_ERROR.search(complaint):
         return Error(f"invalid HLO: {excerpt(match[3], 400)}", Position(file, int(match[1]), int(match[2])))
-    # The header describes the entry, which a start lacks.
-    bare = _HEADER.sub(lambda match: " " * len(match[0]), text)
+    # The header and the signatures state result types, which cutting a computation short changes.
+    bare = _SIGNATURE.sub(_spaces, _HEADER.sub(_spaces, text))
     places = [(end, index) for end, instructions in computations.items() for index in range(len(instructions))]
 
     @cache
@@ -116,6 +120,10 @@ def _located_error(text: str, file: str, computations: dict[int, list[_Instructi
         return Error(f"invalid HLO: {_reason(complaint)}", Position(file, 0, 0))
     end, index = places[first]
     return Error(f"invalid HLO: {_reason(complaint_up_to(end, index) or '')}", computations[end][index].position)
+
+
+def _spaces(match: re.Match[str]) -> str:
+    return re.sub(".", " ", match[0])
 
 
 def _reason(complaint: str) -> str:

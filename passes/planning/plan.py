@@ -59,7 +59,7 @@ class Plan:
     @staticmethod
     def from_fields(fields: dict[str, Any]) -> "Plan":
         """Read back `vars(plan)` after its trip through JSON, which turns each tuple into a list."""
-        lists = {
+        lists: dict[str, Any] = {
             name: [LiveValue._make([*rest, position and Position(*position)]) for *rest, position in fields[name]]
             for name in _VALUE_LISTS
         }

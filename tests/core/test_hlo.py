@@ -16,7 +16,9 @@ def run(text, *arrays):
 
 
 def entry(*lines):
-    return "\n  ".join(["HloModule m\nENTRY e {", "x = f32[2,3] parameter(0)", *lines]) + "\n}\n"
+    return (
+        "\n  ".join(["HloModule m\nENTRY e (x: f32[2,3]) -> f32[2,3] {", "x = f32[2,3] parameter(0)", *lines]) + "\n}\n"
+    )
 
 
 def shuffle(x, xp):

@@ -12,6 +12,7 @@ import torch
 from lazyhlo.frontend import jax_adapter, tracing
 from lazyhlo.frontend.torch.aten.table import Spec
 from lazyhlo.ir.module import Module
+from lazyhlo.runtime.fragments import Fragment
 from lazyhlo.runtime.inputs import scalar, upload
 from lazyhlo.runtime.metrics import TOTALS
 from lazyhlo.runtime.nodes import Node, Origin
@@ -37,10 +38,17 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Traced:
-    with jax.enable_x64(True), jax_adapter.outside_any_trace():
-        staged = tracing.stage(function, types)
-    fragment = tracing.fragment_of(staged, name, True)
-    JAXPRS[fragment] = staged.jaxpr
+    def attempt() -> Fragment:
+        # The user's rules of promotion are for the user's JAX code.
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            with jax.enable_x64(True), jax_adapter.outside_any_trace():
+                staged = tracing.stage(function, types)
+            traced = tracing.fragment_of(staged, name, True)
+        JAXPRS[traced] = staged.jaxpr
+        return traced
+
+    fragment = attempt()
+    fragment.follow_options(attempt)
     return Traced(functools.partial(record, fragment), functools.partial(record_all, fragment))
 
 

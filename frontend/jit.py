@@ -25,6 +25,8 @@ from lazyhlo.frontend.staging import Lowered, Staging
 from lazyhlo.frontend.static_arguments import StaticParameters
 from lazyhlo.frontend.tracing import needs_x64, spec_of
 from lazyhlo.frontend.watch import NeedsX64
+from lazyhlo.frontend.widths import narrow_integer_uses
+from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.runtime import steps
 from lazyhlo.runtime.fragments import Fragment
@@ -47,6 +49,8 @@ class _Trace(NamedTuple):
     tree: Any
     keys: dict[int, Any]
     """The generator of each result that is a PRNG key."""
+    narrowed: list[tuple[int, str]]
+    """The weakly typed integer operands that meet a narrower dtype, and that dtype."""
 
 
 class _Need(enum.Enum):
@@ -114,6 +118,9 @@ class _Jitted:
                 if trace is _Need.SHARDINGS:
                     steps.compute(nodes)
                 return self._record(leaves, tree, static, is_wide or trace is _Need.WIDE_SCALARS)
+        for index, dtype in trace.narrowed:
+            if type(leaves[index]) is int:
+                scalar(leaves[index], dtype)  # Raises if it does not fit.
         if operands:
             nodes += map(_node, operands)
         results: list[Any] = []
@@ -177,7 +184,13 @@ class _Jitted:
         guards = self._check_changes(survey, lowered.operands, lowered.sources, flat.runs)
         is_repeatable = not (lowered.has_drawn or survey.has_drawn or survey.changed)
         captures = Captures(guards, lowered.sources, is_repeatable)
-        return _Trace(lowered.fragment, captures, flat.result_tree, flat.keys), lowered.operands
+        narrowed = [
+            (index, dtypes.from_numpy(dtype))
+            for index, note in notes.items()
+            if note in (_WEAK, _LARGE) and nodes[index].type.dtype in dtypes.INTEGER
+            for dtype in narrow_integer_uses(lowered.closed.jaxpr, index)
+        ]
+        return _Trace(lowered.fragment, captures, flat.result_tree, flat.keys, narrowed), lowered.operands
 
     def _lower(self, flat: "_FlatCall", nodes: list[Node], notes: dict[int, Any], shardings: Sequence[Any]) -> Lowered:
         types = [node.type for node in nodes]
@@ -198,7 +211,7 @@ class _Jitted:
             # Where JAX would demand annotations, as for a sum over a split dimension, the partitioner decides instead.
             with contextlib.suppress(Exception):
                 lowered = lower(list(map(spec_of, types, weak, shardings)))
-                _pin_results(lowered.fragment, lowered.traced.jaxpr.out_avals, list(filter(None, shardings)))
+                _pin_results(lowered.fragment, lowered.closed.out_avals, list(filter(None, shardings)))
                 return lowered
         return lower(list(map(spec_of, types, weak)))
 

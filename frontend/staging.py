@@ -17,7 +17,8 @@ from lazyhlo.runtime.fragments import Fragment
 
 class Lowered(NamedTuple):
     fragment: Fragment
-    traced: Any
+    closed: Any
+    """The jaxpr, as the function made it."""
     operands: list[Handle]
     """The tensors and large arrays that the function closes over."""
     sources: list[Handle]
@@ -79,4 +80,4 @@ class Staging:
         with watching_embedded() as embedded:
             fragment = fragment_of(traced, self._name, x64)
         fragment.keeps_locations = True
-        return Lowered(fragment, traced, operands, [*staged.sources(), *embedded], staged.watch.has_drawn)
+        return Lowered(fragment, closed, operands, [*staged.sources(), *embedded], staged.watch.has_drawn)

@@ -67,6 +67,18 @@ def canonical(spec: Any) -> Any:
     return spec.update(dtype=jax.dtypes.canonicalize_dtype(spec.dtype))
 
 
+def narrow_integer_uses(jaxpr: Any, index: int) -> set[Any]:
+    """The integer dtypes of under 32 bits to which an operand is converted. JAX lets a value too large wrap round."""
+    found = set()
+    for equation in jaxpr.eqns:
+        for position in (place for place, atom in enumerate(equation.invars) if atom is jaxpr.invars[index]):
+            if equation.primitive.name == "jit":
+                found |= narrow_integer_uses(equation.params["jaxpr"].jaxpr, position)
+            elif equation.primitive.name == "convert_element_type":
+                found.add(equation.params["new_dtype"])
+    return {dtype for dtype in found if dtype.itemsize < 4 and jax.dtypes.issubdtype(dtype, np.integer)}
+
+
 def _dtype(aval: Any) -> Any:
     """None for a token."""
     return getattr(aval, "dtype", None)

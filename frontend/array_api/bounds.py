@@ -1,4 +1,4 @@
-"""Checking indices. XLA would clamp one that is out of range."""
+"""Checking indices and other integers. XLA would clamp or wrap one that is out of range."""
 
 from typing import Any
 
@@ -16,6 +16,15 @@ def check_index(index: int, axis: int, size: int) -> int:
         shown = index if index.bit_length() < 256 else f"of {index.bit_length()} bits"
         raise ArrayIndexError(f"index {shown} is out of bounds for axis {axis} with size {size}")
     return index % size
+
+
+def exceeds(integers: LazyTensor, low: float, high: float) -> bool:
+    """Whether any lies outside these limits. They are read unless the ops that make them show that none does."""
+    least, greatest = bounds_of(integers._node)
+    if not integers.size or (low <= least and greatest <= high):
+        return False
+    values = np.asarray(integers)
+    return int(values.min()) < low or int(values.max()) > high
 
 
 def checked_indices(indices: Any, axis: int, size: int) -> LazyTensor:

@@ -113,7 +113,13 @@ def with_branch_cut(function: Callable[[Array], Array], on_real_axis: bool) -> C
 
 
 def convert(x: Array, dtype: Any) -> Array:
-    """`astype` without the warning that JAX would give only the first time."""
+    """NumPy's `astype`, but that dropping an imaginary part is an error."""
     if CATEGORY[x.dtype] == "c" and CATEGORY[dtype] not in "bc":
         raise TypeError(f"converting {x.dtype} to {dtype} would drop the imaginary part; take real(x) first")
+    if CATEGORY[x.dtype] == "f" and CATEGORY[dtype] in "iu":
+        # NumPy goes through a wider signed integer, so 300.0 wraps round in 8 bits where XLA would stop at the end.
+        if dtype.itemsize < 4:
+            return x.astype(jnp.int32).astype(dtype)
+        if CATEGORY[dtype] == "u":
+            return jnp.where(x < 0, x.astype(jnp.int64).astype(dtype), x.astype(dtype))
     return jnp.astype(x, dtype)

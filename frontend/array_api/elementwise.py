@@ -1,13 +1,17 @@
 """The standard's elementwise functions, and `matmul`, which promotes as they do."""
 
+import math
 from typing import Any
 
 from jax import lax
 
 from lazyhlo.frontend.array_api import corrections
+from lazyhlo.frontend.array_api.bounds import exceeds
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import asarray, astype
+from lazyhlo.frontend.array_api.errors import ArrayOverflowError
 from lazyhlo.frontend.array_api.inspection import iinfo
+from lazyhlo.frontend.array_api.operands import tensor_of
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
@@ -30,7 +34,17 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> LazyTensor:
     for limit, bound in ((maximum, min), (minimum, max)):
         result = result if bound is None else limit(result, bound)
     same_kind = CATEGORY[result.dtype].replace("u", "i") == CATEGORY[x.dtype].replace("u", "i")
+    if same_kind and result.dtype != x.dtype and CATEGORY[x.dtype] in "iu":
+        _check_bounds_fit(x, min, max)
     return astype(result, x.dtype if same_kind else result.dtype)
+
+
+def _check_bounds_fit(x: LazyTensor, min: Any, max: Any) -> None:
+    """A lower bound above the range of the dtype of `x`, or an upper one below it, would wrap round."""
+    limits = iinfo(x)
+    too_high = min is not None and exceeds(tensor_of(min), -math.inf, limits.max)
+    if too_high or (max is not None and exceeds(tensor_of(max), limits.min, math.inf)):
+        raise ArrayOverflowError(f"clip: a bound gives a result that {x.dtype} cannot hold; convert x first")
 
 
 abs = unary("abs")

@@ -1,19 +1,24 @@
 """The standard's `linalg` extension, but for the products."""
 
 import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import LinAlgError
+from lazyhlo.frontend.array_api.errors import LinAlgError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, common
 from lazyhlo.frontend.array_api.operands import tensor_of
 from lazyhlo.frontend.array_api.promotion import inexact
 from lazyhlo.frontend.array_api.recording import record, recorded
 from lazyhlo.frontend.array_api.reductions import accumulated
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.handles import as_node
+from lazyhlo.runtime import steps
 
 
 class EigResult(NamedTuple):
@@ -37,11 +42,32 @@ class SVDResult(NamedTuple):
     Vh: LazyTensor
 
 
-@recorded(1)
-def cholesky(x: Array, /, *, upper: bool = False) -> Array:
+def _checked(function: Callable[..., Any], operands: Sequence[Any], problem: str, *args: Any) -> LazyTensor:
+    """Computes `function` now, to raise at the caller's line. It returns the result, and where there is none."""
+    result, failed = record(function, [tensor_of(operand) for operand in operands], *args)
+    steps.compute([as_node(result), as_node(failed)])
+    if np.asarray(failed).any():
+        raise LinAlgError(f"{function.__name__.lstrip('_')}: {problem}")
+    return result  # type: ignore[no-any-return]
+
+
+def _is_singular(x: Array) -> Array:
+    """LAPACK's test, and so NumPy's: a pivot that is exactly zero."""
+    return jnp.any(jnp.linalg.diagonal(lax.linalg.lu(x)[0]) == 0)
+
+
+def _has_nan(x: Array) -> Array:
+    return jnp.any(jnp.isnan(x), (-2, -1))
+
+
+def cholesky(x: Any, /, *, upper: bool = False) -> LazyTensor:
+    return _checked(_cholesky, [x], "the matrix is not positive definite", upper)
+
+
+def _cholesky(x: Array, upper: bool) -> tuple[Array, Array]:
     x = _square(x)
     lower = jnp.linalg.cholesky(x.mT.conj() if upper else x, symmetrize_input=False)
-    return lower.mT.conj() if upper else lower
+    return lower.mT.conj() if upper else lower, _has_nan(lower) & ~_has_nan(x)
 
 
 @recorded(1)
@@ -74,23 +100,36 @@ def eigvalsh(x: Array, /) -> Array:
     return jnp.linalg.eigvalsh(_square(x), symmetrize_input=False)
 
 
-@recorded(1)
-def inv(x: Array, /) -> Array:
-    return jnp.linalg.inv(_square(x))
+def inv(x: Any, /) -> LazyTensor:
+    return _checked(_inv, [x], "the matrix is singular")
 
 
-@recorded(2)
-def solve(x1: Array, x2: Array, /) -> Array:
+def _inv(x: Array) -> tuple[Array, Array]:
+    x = _square(x)
+    return jnp.linalg.inv(x), _is_singular(x)
+
+
+def solve(x1: Any, x2: Any, /) -> LazyTensor:
+    return _checked(_solve, [x1, x2], "the matrix is singular")
+
+
+def _solve(x1: Array, x2: Array) -> tuple[Array, Array]:
     rows = x2.shape[-2:][:1]
     if rows != _square(x1).shape[-1:]:
         raise ValueError(f"the right-hand side must be a vector or matrices with {x1.shape[-1]} rows")
-    return jnp.linalg.solve(*common(_square(x1), _floating(x2)))
+    x1, x2 = common(_square(x1), _floating(x2))
+    return jnp.linalg.solve(x1, x2), _is_singular(x1)
 
 
-@recorded(1)
-def matrix_power(x: Array, n: int, /) -> Array:
-    floating = _square(x)
-    return jnp.linalg.matrix_power(floating if n < 0 else x, n)
+def matrix_power(x: Any, n: int, /) -> LazyTensor:
+    with translating("matrix_power"):
+        n = operator.index(n)
+    return record(_matrix_power, [inv(x) if n < 0 else tensor_of(x)], abs(n))
+
+
+def _matrix_power(x: Array, n: int) -> Array:
+    _square(x)
+    return jnp.linalg.matrix_power(x, n)
 
 
 @recorded(1)
@@ -111,13 +150,13 @@ def svdvals(x: Array, /) -> Array:
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> LazyTensor:
-    return record(_matrix_rank, [tensor_of(one) for one in (x, rtol) if one is not None])
+    return _checked(_matrix_rank, [x] if rtol is None else [x, rtol], "the matrix holds NaN or infinity")
 
 
-def _matrix_rank(x: Array, rtol: Array = None) -> Array:
+def _matrix_rank(x: Array, rtol: Array = None) -> tuple[Array, Array]:
     values = jnp.linalg.svdvals(_matrices(x))
     cutoff = _tolerance(x, rtol)[..., None] * jnp.max(values, -1, keepdims=True, initial=0)
-    return jnp.sum(values > cutoff, -1, np.int64)
+    return jnp.sum(values > cutoff, -1, np.int64), ~jnp.isfinite(x).all()
 
 
 def pinv(x: Any, /, *, rtol: Any = None) -> LazyTensor:

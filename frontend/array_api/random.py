@@ -16,7 +16,7 @@ from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import arange
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, integers
-from lazyhlo.frontend.array_api.operands import is_on_device, scalar, tensor_as, tensor_of
+from lazyhlo.frontend.array_api.operands import scalar, tensor_as, tensor_of
 from lazyhlo.frontend.array_api.promotion import CATEGORY, DType, dtype_of
 from lazyhlo.frontend.array_api.recording import record
 from lazyhlo.frontend.array_api.tensor import LazyTensor
@@ -72,7 +72,7 @@ class Generator:
 
     def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> LazyTensor:
         """Rows of `a`, or of `arange(a)`, drawn in proportion to `p`."""
-        if p is not None and not is_on_device(p):
+        if p is not None:
             _check_weights(p, 1 if replace or size is None else size)
         weights = [] if p is None else [tensor_of(p)]
         return record(_choice, [self._key(), _population(a), *weights], size=size, replace=replace)

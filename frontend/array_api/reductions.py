@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.manipulation import common
-from lazyhlo.frontend.array_api.operands import alike
+from lazyhlo.frontend.array_api.operands import tensor_of
 from lazyhlo.frontend.array_api.promotion import CATEGORY, accumulator, dtype_of, inexact, promote
 from lazyhlo.frontend.array_api.recording import record, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
@@ -89,7 +89,7 @@ def any(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> LazyTensor:
-    parts = alike(*(part for part in (prepend, x, append) if part is not None))
+    parts = [tensor_of(part) for part in (prepend, x, append) if part is not None]
     return record(_diff, parts, int(prepend is not None), n, axis)
 
 

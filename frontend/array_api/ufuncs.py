@@ -13,12 +13,12 @@ import numpy as np
 
 from lazyhlo.frontend import operators
 from lazyhlo.frontend.array_api import corrections
+from lazyhlo.frontend.array_api.bounds import exceeds
 from lazyhlo.frontend.array_api.corrections import Array, comparison, convert, with_branch_cut
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError
 from lazyhlo.frontend.array_api.operands import MLIR_NAMES, kind_of, tensor_of
 from lazyhlo.frontend.array_api.products import matrix_product
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, can_store, loop_dtypes, promote
-from lazyhlo.frontend.array_api.ranges import bounds_of
 from lazyhlo.frontend.array_api.recording import Recipe, fragment_for
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.ir import dtypes
@@ -119,9 +119,7 @@ def _with_exponent_checked(power: Method, reflected: bool) -> Method:
 
 
 def _has_negative(value: Any) -> bool:
-    if not isinstance(value, LazyTensor):
-        return bool(value < 0)
-    return bounds_of(value._node)[0] < 0 and bool((np.asarray(value) < 0).any())
+    return exceeds(value, 0, math.inf) if isinstance(value, LazyTensor) else bool(value < 0)
 
 
 def unary(name: str) -> Callable[[Any], LazyTensor]:

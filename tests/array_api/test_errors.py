@@ -30,6 +30,10 @@ AS_IN_NUMPY = """
     rng.integers(3, 3); rng.integers(0, 300, dtype=xp.int8); rng.normal(0, -1); rng.random(-1)
     rng.choice(3, 4, replace=False); rng.normal(v, 1, 3); rng.random(2, dtype=xp.int8)
     rng.choice(2, p=[-1, 2]); rng.choice(2, 2, replace=False, p=[1, 0]); np.add(x, v)
+    rng.choice(4, p=-v); rng.choice(4, p=v * xp.nan); xp.linalg.inv(x[:, :2]); xp.linalg.solve(x[:, :2], v[:2] * 0)
+    xp.linalg.cholesky(xp.stack([xp.eye(2), -xp.eye(2)])); xp.linalg.matrix_power(x[:, :2], -1)
+    xp.linalg.matrix_rank(x * xp.nan); xp.broadcast_to(v, (2, 4)).__iadd__(1); xp.linalg.diagonal(x).__setitem__(0, 1)
+    x.imag.__setitem__(0, 1)
 """
 ONLY_OURS = {
     "xp.asarray('a')": TypeError,
@@ -38,6 +42,8 @@ ONLY_OURS = {
     "xp.astype(x * 1j, xp.float32)": TypeError,
     "xp.arange(0, 5, 0)": ValueError,
     "xp.arange(300, dtype=xp.uint8)": OverflowError,
+    "xp.clip(i, np.int64(300))": OverflowError,
+    "xp.clip(i, None, xp.arange(3) * -100)": OverflowError,
     "xp.sum(x, axis={0})": TypeError,
     "xp.sum(x, axes=0)": TypeError,
     "np.add(x, 1, out=x)": TypeError,

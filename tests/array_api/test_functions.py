@@ -40,6 +40,8 @@ TABLES = {
         xp.asarray([s, 2 * s]); xp.asarray([[s, 1]]); xp.asarray(i, dtype=xp.float32); xp.asarray(2**63)
         xp.array([1, 2], dtype=xp.uint8); xp.from_dlpack(np.eye(2)); xp.astype(x, xp.int32); xp.astype(z, xp.bool)
         xp.astype(i, xp.uint8); x.astype(float); xp.asarray(range(3))
+        xp.astype(u - 100.5, xp.int8) => (u - 100.5).astype(int).astype(xp.int8)
+        xp.astype(i * 1.0, xp.uint32) => i.astype(xp.uint32); xp.astype(i * 1.0, xp.uint64) => i.astype(xp.uint64)
     """,
     "manipulation": """
         xp.reshape(x, (4, -1)); xp.reshape(s, [1, 1]); xp.broadcast_to(u, (2, 4)); xp.broadcast_arrays(x, u, s)
@@ -64,7 +66,7 @@ TABLES = {
         xp.cumulative_prod(x, axis=0); xp.cumulative_prod(u, include_initial=True); xp.cumsum(b); xp.cumprod(i[0])
         xp.cumulative_sum(none, axis=0); xp.all(b, axis=0); xp.any(x, axis=(1, 2)); xp.all(none); xp.any(none)
         xp.all(v); xp.all(z * 1j - z.real * 1j); xp.diff(x); xp.diff(i, n=2, axis=0); xp.diff(b)
-        xp.diff(i, prepend=i, append=z); xp.diff(v, append=1.0)
+        xp.diff(i, prepend=i, append=z); xp.diff(v, append=1.0); xp.diff(u, prepend=0)
     """,
     "searching": """
         xp.argmax(x); xp.argmin(i, axis=0, keepdims=True); xp.argmax(v); xp.argmin(v); xp.argmax(u); xp.argmax(b)

@@ -73,3 +73,11 @@ def test_a_64_bit_kernel_leaves_the_draws_alone():
     result, noise = lazyhlo.jit(lambda key, x: (third(x), jax.random.normal(key)))(KEY, np.float32(1))
     assert (float(result), noise.dtype) == (1 / 3, np.float32)
     np.testing.assert_allclose(noise, jax.random.normal(KEY), rtol=1e-6)
+
+
+@pytest.mark.parametrize("use", [jnp.add, lambda x, n: jnp.clip(x, max=n)])
+def test_an_integer_argument_that_the_dtype_cannot_hold_is_refused(use):
+    function, pixels = lazyhlo.jit(use), np.array([0, 9], np.uint8)
+    np.testing.assert_array_equal(function(pixels, 5), use(pixels, 5))
+    with pytest.raises(OverflowError, match="256 is out of range for uint8"):
+        function(pixels, 256)

@@ -173,7 +173,7 @@ class Plan:
         launch = partial(self.executable.launch, with_tokens=True)
         try:
             self.running[:] = [report]
-            results = self._launch(launch, arguments, partial(self._finish, nodes, [], report))
+            self._launch(launch, arguments, partial(self._finish, nodes, [], report))
         except RunError:
             self._give_up_effects(nodes, report)
             if not report.failures:
@@ -183,12 +183,15 @@ class Plan:
             self.running.clear()
         if not report.failures:
             self.executable.note_success()
-            return results
+            return self.results(nodes)
         self._give_up_effects(nodes, report)
-        for index, error in report.failures.items():
+        # A callback's traceback refers to the report.
+        failures, report.failures, report.saved = report.failures, {}, ()
+        for index, error in failures.items():
             if not isinstance(error, Exception):
                 raise error
             blame.setdefault(nodes[self.callers[index]], self._callback_error(index, error))
+        del failures, error
         raise next(iter(blame.values()))
 
     def _back_up(self, nodes: list[Node], arguments: list[Any]) -> None:

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lazyhlo.ir.errors import Error, excerpt
+from lazyhlo.ir.errors import Error, Position, excerpt
 from lazyhlo.ir.sizes import show_size
 
 # A process that cannot get this much cannot run Python either, so less is not worth a system call.
@@ -32,11 +32,11 @@ class AllocationError(RunError, MemoryError):
     """There is not enough memory."""
 
 
-def run_error(subject: str, cause: BaseException) -> RunError:
+def run_error(subject: str, cause: BaseException, position: Position | None = None) -> RunError:
     """Our error for one that XLA or NumPy raised."""
     reason = excerpt(" ".join(str(cause).split()), 600) or type(cause).__name__
     is_allocation = isinstance(cause, MemoryError) or re.search("(?i)RESOURCE_EXHAUSTED|out of memory", reason)
-    return (AllocationError if is_allocation else RunError)(f"{subject}: {reason}")
+    return (AllocationError if is_allocation else RunError)(f"{subject}: {reason}", position)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Reads and barriers. Recording takes no lock; computing takes one, so that a node is computed once."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -20,11 +19,13 @@ from lazyhlo.runtime.configuration import DEFAULTS, Settings, current_settings
 from lazyhlo.runtime.forks import use_xla
 from lazyhlo.runtime.lru import Recent
 from lazyhlo.runtime.metrics import TOTALS
-from lazyhlo.runtime.nodes import Blame, Buffer, Call, Node, Result, Scalar, buffer_origin, position_of_node
+from lazyhlo.runtime.nodes import Blame, Buffer, Call, Node, Scalar, buffer_origin, position_of_node
 from lazyhlo.runtime.plans import Plan
+from lazyhlo.runtime.portions import add_requirements, before_loop, by_mesh, with_requirements
 from lazyhlo.runtime.room import RunError, run_error, translating_xla
 from lazyhlo.runtime.scalars import pack
-from lazyhlo.runtime.step_mesh import grid_of, grid_of_step, grids_of_nodes
+from lazyhlo.runtime.skipping import find_skips, note_failure
+from lazyhlo.runtime.step_mesh import grid_of_step, grids_of_nodes
 from lazyhlo.runtime.structure import Structure, structure_of
 from lazyhlo.runtime.tape import MAX_PENDING_OPS, TAPES, THREAD, Tape, Work, pending_in
 
@@ -50,6 +51,8 @@ def end_step(tape: Tape) -> None:
     refuse_in_callback()
     settings = current_settings()
     with _LOCK:
+        if tape.left:
+            _skip_failed_updates(tape, settings)
         taken: dict[Tape, Work] = {}
         entries: list[ref[Node]] = []
         blame: Blame = {}
@@ -62,15 +65,11 @@ def end_step(tape: Tape) -> None:
                     entries += work.entries
             _barrier(entries, settings, blame)
         except Exception as error:
-            failure: BaseException | None = error
+            _handle_failure(tape, taken, error, blame, settings)
         except BaseException:
             for each, work in taken.items():
                 each.put_back(work)
             raise
-        else:
-            failure = None
-        if failure is not None:
-            _handle_failure(tape, taken, failure, blame, settings)
         if tape.errors:
             raise tape.errors.pop(0)
 
@@ -80,17 +79,17 @@ def _handle_failure(
 ) -> None:
     """Raise, unless the failure is another thread's. Left on the tape, what failed would fail every later step too."""
     own = taken.pop(tape, Work([], []))
-    needed = {*_with_requirements(own.entries), *own.effects}
+    needed = {*with_requirements(own.entries), *own.effects}
     has_strangers = False
     for other, work in taken.items():
         has_strangers |= other.hand_back(work, needed, blame)
         own.effects.extend(call for call in work.effects if call in needed)
     own_errors = [each for node, each in blame.items() if node in needed]
     needed.clear()
-    blame.clear()
     if own_errors:
         error = own_errors[0]
     elif has_strangers:
+        blame.clear()
         try:
             return _barrier(own.entries, settings, blame)
         except Exception as again:
@@ -99,8 +98,14 @@ def _handle_failure(
         earlier = tape.failed[1] if tape.failed else Work([], [])
         tape.failed = (settings.key, Work([entry for entry in earlier.entries if entry()], earlier.effects).then(own))
     else:
+        note_failure(tape, with_requirements(own.entries), blame, error, settings.platform)
         _run_effects(own.effects, settings)
-    raise error
+    try:
+        raise error
+    finally:
+        # In a cycle with its traceback, the error would keep the caller's tensors live until the next collection.
+        blame.clear()
+        del error, own_errors
 
 
 def _may_be_mended(error: BaseException, settings: Settings) -> bool:
@@ -108,71 +113,57 @@ def _may_be_mended(error: BaseException, settings: Settings) -> bool:
     return not isinstance(error, RunError) and settings.key != DEFAULTS.key
 
 
-def _with_requirements(entries: list[ref[Node]]) -> list[Node]:
-    nodes = pending_in(entries)
-    _add_requirements(nodes, is_read=False)
-    return nodes
+def _skip_failed_updates(tape: Tape, settings: Settings) -> None:
+    """Try once more the failed updates that a loop has gone on from, and leave out those that fail again."""
+    for node in [node for node in tape.left if node.value is not None]:
+        del tape.left[node]
+    if skips := find_skips(tape):
+        _attempt([skip.failed for skip in skips], settings)
+        for skip in skips:
+            if skip.failed.value is None:
+                skip.apply()
 
 
 def _run_effects(calls: list[Call], settings: Settings) -> None:
     """Let those effects of a failed step happen that it never came to, and that can."""
     for call in calls:
         if call.value is None and not call.was_tried:
-            with suppress(Error):
-                _read([call], [], settings, {})
+            _attempt([call], settings)
+
+
+def _attempt(roots: list[Node], settings: Settings) -> None:
+    """Compute these nodes if that works. The user has had the error already."""
+    blame: Blame = {}
+    with suppress(Error):
+        while nodes := [node for node in roots if node.value is None]:
+            _read(nodes, [], settings, blame)
+    blame.clear()
 
 
 def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None:
     # No variable here or in a caller may refer to a node, or it would count as live.
-    nodes = pending_in(entries)
-    if not nodes:
-        return
-    structure = structure_of(nodes)
-    if not structure.is_closed:
-        del nodes[structure.pending :]
-        _add_requirements(nodes, is_read=False)
-        structure = structure_of(nodes)
-    held = structure.held(nodes)
-    plan = _PLANS.get((structure, held, None, settings.key))
-    if plan is None and (first := _before_loops(structure, nodes)):
-        _read(first, [], settings, blame)
-        del first, nodes
-        return _barrier(entries, settings, blame)
-    if plan is None and (parts := _parts(structure, nodes, held)):
-        nodes.clear()
-        for part in parts:
-            _barrier(part, settings, blame)
-        return
-    _run(plan, structure, nodes, held, None, settings, blame)
-
-
-def _before_loops(structure: Structure, nodes: list[Node]) -> list[Node]:
-    """The results of callbacks that feed a later loop on a mesh, which get an execution of their own.
-
-    A step on a mesh cannot stop when a callback raises, and the loop might never end on placeholders.
-    """
-    origins, operands = structure.origins, structure.operands
-    if not any(origin.calls_python for origin in origins) or not any(grid_of(each.sharding) for each in origins):
-        return []
-    looped = [operand for index in structure.order if origins[index].has_loops for operand in operands[index]]
-    first = []
-    for index in sorted(structure.requirements(looped, set())):
-        maker = operands[index][0] if isinstance(origins[index], Result) else index
-        if origins[maker].calls_python and not isinstance(nodes[index], Call):
-            first.append(nodes[index])
-    return first
-
-
-def _parts(structure: Structure, nodes: list[Node], held: bytes) -> list[list[ref[Node]]] | None:
-    """The live nodes in groups, if they are on several meshes and so cannot all be in one execution."""
-    grids = grids_of_nodes(structure, [position_of_node(node) for node in nodes[: structure.pending]])
-    if len(set(grids) - {None}) < 2:
-        return None
-    groups = defaultdict(list)
-    for index in structure.order:
-        if held[index]:
-            groups[grids[index]].append(ref(nodes[index]))
-    return list(groups.values())
+    while nodes := pending_in(entries):
+        try:
+            structure = structure_of(nodes)
+            if not structure.is_closed:
+                del nodes[structure.pending :]
+                add_requirements(nodes, is_read=False)
+                structure = structure_of(nodes)
+            held = structure.held(nodes)
+            plan = _PLANS.get((structure, held, None, settings.key))
+            if plan is None and (first := before_loop(structure, nodes)):
+                nodes[:], first[:] = first, []
+                _read(nodes, [], settings, blame)
+            elif plan is None and (parts := by_mesh(structure, nodes, held)):
+                nodes.clear()
+                for part in parts:
+                    _barrier(part, settings, blame)
+                return
+            else:
+                return _run(plan, structure, nodes, held, None, settings, blame)
+        finally:
+            # An error's traceback keeps the list.
+            nodes.clear()
 
 
 def _run(
@@ -198,23 +189,6 @@ def _run(
     _last_results[:] = map(ref, plan.run(nodes, blame)[-2:])
 
 
-def _add_requirements(nodes: list[Node], is_read: bool) -> None:
-    """Append the pending nodes that these need."""
-    seen = set(nodes)
-    for node in nodes:
-        needed: Iterable[Node] = node.operands
-        if isinstance(node, Call):
-            # A first read takes only its own results from a call, which leaves the update in a training step to the
-            # barrier, where it can be in place. Effects and Python functions must not run twice, though.
-            if node.was_read or node.origin.has_effects or node.origin.calls_python:
-                needed = [*needed, *pending_in(node.results)]
-            node.was_read = node.was_read or is_read
-        for other in needed:
-            if other.value is None and other not in seen:
-                seen.add(other)
-                nodes.append(other)
-
-
 def compute(wanted: Iterable[Node]) -> None:
     """Give these nodes values, in one execution that donates nothing."""
     roots = [node for node in dict.fromkeys(wanted) if node.value is None]
@@ -227,12 +201,21 @@ def compute(wanted: Iterable[Node]) -> None:
         mark_step()
     tape = THREAD.tape
     with _LOCK:
+        if tape.left:
+            _skip_failed_updates(tape, settings)
+        blame: Blame = {}
         try:
             while nodes := [node for node in roots if node.value is None]:
-                _read(nodes, tape.effects, settings, {})
+                _read(nodes, tape.effects, settings, blame)
         except Exception as error:
             if not _may_be_mended(error, settings):
-                _run_effects(tape.take_dependants(nodes), settings)
+                spoilt = tape.take_dependants(nodes)
+                note_failure(
+                    tape, with_requirements([*map(ref, roots), *spoilt.entries]), blame, error, settings.platform
+                )
+                _run_effects(spoilt.effects, settings)
+            nodes.clear()
+            blame.clear()
             raise
         finally:
             if tape.effects:
@@ -242,17 +225,17 @@ def compute(wanted: Iterable[Node]) -> None:
 def _read(nodes: list[Node], effects: list[Call], settings: Settings, blame: Blame) -> None:
     """Compute `nodes`, or the part of them that has to come first. All that they need is appended to the list."""
     roots = len(nodes)
-    _add_requirements(nodes, is_read=True)
+    add_requirements(nodes, is_read=True)
     if effects and any(node.origin.has_effects for node in nodes):
         # Effects happen in the order of recording, so the earlier ones come along.
         nodes[roots:] = [call for call in effects if call.value is None]
-        _add_requirements(nodes, is_read=True)
+        add_requirements(nodes, is_read=True)
     structure = structure_of(nodes)
     held = structure.held(nodes)
     plan = _PLANS.get((structure, held, roots, settings.key))
-    if plan is None and (first := _before_loops(structure, nodes)):
-        _read(first, effects, settings, blame)
-    elif plan is None and _parts(structure, nodes, held):
+    if plan is None and (first := before_loop(structure, nodes)):
+        _read(first, [], settings, blame)
+    elif plan is None and by_mesh(structure, nodes, held):
         _read(nodes[:1], effects, settings, blame)
     else:
         _run(plan, structure, nodes, held, roots, settings, blame)
@@ -280,9 +263,7 @@ def read(node: Node) -> np.ndarray[Any, Any]:
         # Reading a buffer whose allocation has failed aborts the process, but waiting for it raises.
         return np.array(buffer.block_until_ready())
     except (RuntimeError, MemoryError) as error:
-        failure = run_error("this tensor cannot be read", error)
-    failure.position = position_of_node(node)
-    raise failure
+        raise run_error("this tensor cannot be read", error, position_of_node(node)) from None
 
 
 def share(node: Node) -> Any:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Container, Hashable, Iterable
 from types import CodeType
 from typing import NamedTuple
-from weakref import ref
+from weakref import WeakKeyDictionary, ref
 
 from lazyhlo.runtime.loops import LoopFinder
 from lazyhlo.runtime.nodes import Blame, Call, Node
@@ -36,6 +36,8 @@ class Tape:
         # this thread's own next step.
         self.handed_back = Work([], [])
         self.errors: list[BaseException] = []
+        # The nodes that failed steps have left pending, and whether each needs what failed.
+        self.left = WeakKeyDictionary[Node, bool]()
         # A thread that ends its own steps has none ended for it by another thread.
         self.is_independent = False
         # The code that last recorded an op, which is known not to be a library's.
@@ -84,15 +86,12 @@ class Tape:
         self.errors += errors
         return bool(nodes or errors)
 
-    def take_dependants(self, failed: list[Node]) -> list[Call]:
-        """Remove the ops that need one of `failed` which is still pending, and return the effects among them."""
-        nodes = pending_in(self.take())
+    def take_dependants(self, failed: list[Node]) -> Work:
+        """Remove the ops that need one of `failed` which is still pending."""
+        nodes, effects = pending_in(self.take()), self.take_effects()
         spoilt = dependants_in(nodes, [node for node in failed if node.value is None])
-        effects = self.take_effects()
-        self.put_back(
-            Work([ref(node) for node in nodes if node not in spoilt], [c for c in effects if c not in spoilt])
-        )
-        return [call for call in effects if call in spoilt]
+        self.put_back(Work([ref(n) for n in nodes if n not in spoilt], [c for c in effects if c not in spoilt]))
+        return Work([ref(n) for n in nodes if n in spoilt], [c for c in effects if c in spoilt])
 
 
 def dependants_in(nodes: list[Node], sources: Iterable[Node]) -> set[Node]:

@@ -15,7 +15,7 @@ from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
 from lazyhlo.passes.guards.calls import flatten
-from lazyhlo.passes.guards.keeper import Keeper
+from lazyhlo.passes.guards.editing import Keeper
 
 _WRITES = (ops.DynamicUpdateSliceOp, ops.ScatterOp)
 

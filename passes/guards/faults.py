@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from lazyhlo.passes.guards import buffers, calls, folding, indices, loops, padding
+from lazyhlo.passes.guards import arithmetic, buffers, calls, convolutions, indices, loops, sorting
 
 Version = tuple[int, ...]
 DISABLED_PASSES = "xla_disable_hlo_passes"
@@ -25,19 +25,24 @@ class Fault(NamedTuple):
 
 
 FAULTS = (
-    Fault("simplifier", None, option=(DISABLED_PASSES, "algsimp")),
+    Fault("simplifier", None, convolutions.slide_the_smaller, option=(DISABLED_PASSES, "algsimp")),
     Fault(
         "library-reductions",
         (0, 12, 2),
         option=(_LIBRARY_FUSIONS, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"),
     ),
     Fault("deep-calls", None, calls.flatten_deep_calls),
-    Fault("negative-padding", (0, 12, 2), padding.crop_first),
+    Fault("negative-padding", (0, 12, 2), convolutions.crop_first),
     Fault("narrow-indices", (0, 12, 2), indices.widen_indices),
+    Fault("empty-index", (0, 12, 2), indices.name_a_start),
     Fault("trip-count", (0, 12, 2), loops.hide_conditions),
     Fault("associative-scan", None, loops.scan_in_order),
-    Fault("folded-atan2", None, folding.avoid_the_origin),
-    Fault("folded-bitcast", (0, 11, 2), folding.unpack_at_run_time),
+    Fault("folded-atan2", None, arithmetic.avoid_the_origin),
+    Fault("folded-bitcast", (0, 11, 2), arithmetic.unpack_at_run_time),
+    Fault("added-zero", None, arithmetic.clear_the_sign_of_zero),
+    Fault("integer-power", None, arithmetic.raise_by_digits),
+    Fault("sort-as-top-k", None, sorting.keep_equal_zeros),
+    Fault("two-bit-sort", None, sorting.sort_whole_bytes),
     Fault("overlapping-update", (0, 12, 2), buffers.finish_updates_first),
     Fault("shared-scatter-operand", None, buffers.separate_scatter_operands),
 )

@@ -1,5 +1,6 @@
-"""XLA clamps an index in the index's own type, in which the dimension's size may not fit."""
+"""Indices that XLA misreads."""
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir import dtypes, ops
@@ -9,6 +10,7 @@ from lazyhlo.passes.rewriting import insert_before
 
 
 def widen_indices(module: ModuleOp) -> int:
+    """XLA clamps an index in the index's own type, in which the dimension's size may not fit."""
     widened = 0
     for op in walk(module):
         for place in _index_places(op):
@@ -26,3 +28,18 @@ def _index_places(op: LazyOp) -> range:
     if type(op) is ops.ScatterOp:
         return range(middle := len(op.operands) // 2, middle + 1)
     return range(0)
+
+
+def name_a_start(module: ModuleOp) -> int:
+    """Of a scatter whose index vectors are empty, XLA applies the last update alone. They become a zero."""
+    named = 0
+    for op in walk(module):
+        if type(op) is ops.ScatterOp and not op.attrs.scatter_dims_to_operand_dims:
+            (place,), rank = _index_places(op), tensor_of(op.operands[0]).rank
+            if axes := [axis for axis in range(rank) if axis not in op.attrs.input_batching_dims]:
+                shape = list(tensor_of(op.operands[place]).shape)
+                shape[op.attrs.index_vector_dim] = 1
+                (op.operands[place],) = insert_before(op, ops.ConstantOp, value=np.zeros(shape, np.int32))
+                op.attrs = op.attrs.replace(scatter_dims_to_operand_dims=axes[:1])
+                named += 1
+    return named

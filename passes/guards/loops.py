@@ -6,15 +6,14 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.passes.analysis.cost import counter_of
-from lazyhlo.passes.rewriting import insert_before
+from lazyhlo.passes.guards.editing import hide_verdict
 
 
 def hide_conditions(module: ModuleOp) -> int:
-    """XLA's formula for the number of trips is right for a step of 1. It does not see through a double negation."""
+    """XLA's formula for the number of trips is right only for a step of 1."""
     loops = [op for op in walk(module) if type(op) is ops.WhileOp and not _counts_up_by_one(op)]
     for loop in loops:
-        end = loop.regions[0].block.last_op
-        end.operands = insert_before(end, ops.NotOp, *insert_before(end, ops.NotOp, *end.operands))
+        hide_verdict(loop.regions[0])
     return len(loops)
 
 

@@ -1,0 +1,73 @@
+"""Elementwise ops that XLA gets wrong for some operands."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.module import walk
+from lazyhlo.ir.op import LazyOp, tensor_of
+from lazyhlo.ir.xdsl_adapter import erase_op
+from lazyhlo.passes.guards.editing import builder_before
+
+# XLA looks at this many bits of an integer exponent.
+_EXPONENT_BITS = 6
+
+
+def _of_kind(module: ModuleOp, record: type[LazyOp], kinds: frozenset[str]) -> list[LazyOp]:
+    return [op for op in walk(module) if type(op) is record and tensor_of(op.result).dtype in kinds]
+
+
+def avoid_the_origin(module: ModuleOp) -> int:
+    """`atan2(0, 0)` of constants is folded to NaN. The angle is the same with an infinity of the sign of x."""
+    angles = _of_kind(module, ops.Atan2Op, dtypes.FLOAT)
+    for op in angles:
+        build, (y, x) = builder_before(op), op.operands
+        at_origin = build(ops.AndOp, *(build(ops.CompareOp, side, 0, comparison_direction="EQ") for side in (y, x)))
+        op.operands[1] = build(ops.SelectOp, at_origin, build(ops.DivideOp, 1, x), x)
+    return len(angles)
+
+
+def clear_the_sign_of_zero(module: ModuleOp) -> int:
+    """`x + 0.0` is folded to x, so the other operand loses its -0.0 beforehand."""
+    sums = [op for op in _of_kind(module, ops.AddOp, dtypes.FLOAT) if any(map(_is_positive_zero, op.operands))]
+    for op in sums:
+        build, place = builder_before(op), int(_is_positive_zero(op.operands[0]))
+        x = op.operands[place]
+        op.operands[place] = build(ops.SelectOp, build(ops.CompareOp, x, 0, comparison_direction="EQ"), 0, x)
+    return len(sums)
+
+
+def _is_positive_zero(value: SSAValue) -> bool:
+    while type(value.owner) in (ops.BroadcastInDimOp, ops.ConvertOp, ops.ReshapeOp):
+        (value,) = value.owner.operands  # type: ignore[union-attr]
+    owner = value.owner
+    return isinstance(owner, ops.ConstantOp) and owner.attrs.value.is_splat and not any(owner.attrs.value.data)
+
+
+def raise_by_digits(module: ModuleOp) -> int:
+    """An integer power becomes a product, with one factor for each digit of the exponent in base 64."""
+    powers = _of_kind(module, ops.PowerOp, frozenset(name for name in dtypes.INTEGER if dtypes.BITS[name] >= 8))
+    for op in powers:
+        build, (base, exponent) = builder_before(op), op.operands
+        # The lowest digit's factor is right as it is, and so is the result for a negative exponent.
+        result, rest = build(ops.PowerOp, base, exponent), build(ops.MaximumOp, exponent, 0)
+        for _ in range(_EXPONENT_BITS, dtypes.BITS[tensor_of(base).dtype], _EXPONENT_BITS):
+            base = build(ops.PowerOp, build(ops.PowerOp, base, 8), 8)
+            rest = build(ops.ShiftRightLogicalOp, rest, _EXPONENT_BITS)
+            result = build(ops.MultiplyOp, result, build(ops.PowerOp, base, build(ops.AndOp, rest, 63)))
+        op.result.replace_all_uses_with(result)
+        erase_op(op)
+    return len(powers)
+
+
+def unpack_at_run_time(module: ModuleOp) -> int:
+    """Folding a bitcast takes each element that is narrower than a byte to fill one."""
+    casts = [op for op in walk(module) if type(op) is ops.BitcastConvertOp and _packs(op)]
+    for op in casts:
+        op.operands = [builder_before(op)(ops.OptimizationBarrierOp, *op.operands)]
+    return len(casts)
+
+
+def _packs(op: LazyOp) -> bool:
+    narrow, wide = sorted(dtypes.BITS[tensor_of(value).dtype] for value in (*op.operands, op.result))
+    return narrow < min(wide, 8)

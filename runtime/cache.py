@@ -17,6 +17,7 @@ import jaxlib
 from xdsl.dialects.builtin import ModuleOp
 
 import lazyhlo
+from lazyhlo import ir, lowering, passes, runtime
 from lazyhlo.ir.errors import Error
 from lazyhlo.passes.dumps import Dumper, DumpOptions
 from lazyhlo.passes.manager import run_passes
@@ -127,14 +128,15 @@ def _file_name(source: Hashable, target: Target) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
+def compiler_sources() -> list[Path]:
+    return sorted(path for layer in (ir, passes, lowering, runtime) for path in Path(layer.__path__[0]).rglob("*.py"))
+
+
 @cache
 def _installation() -> str:
     """All else that an executable depends on. XLA compiles for the instructions that this very CPU has."""
     digest = hashlib.sha256()
-    root = Path(__file__).parent.parent
-    for path in sorted(
-        path for folder in ("ir", "passes", "lowering", "runtime") for path in (root / folder).rglob("*.py")
-    ):
+    for path in compiler_sources():
         digest.update(path.read_bytes())
     try:
         features = re.findall(r"(?m)^(?:flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text())[:1]

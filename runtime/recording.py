@@ -1,13 +1,13 @@
 """Adding a fragment to the pending graph. Nothing is built or computed here."""
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Iterable
 from types import FrameType
 from weakref import ref
 
-import lazyhlo
 from lazyhlo.ir.errors import Position
 from lazyhlo.runtime.fragments import Fragment
 from lazyhlo.runtime.jax_adapter import tracing_options
@@ -15,8 +15,7 @@ from lazyhlo.runtime.nodes import Call, Node, position_in
 from lazyhlo.runtime.pacing import pace
 from lazyhlo.runtime.tape import THREAD
 
-_HERE = os.path.dirname(__file__)
-_LIBRARIES = [_HERE, os.path.join(os.path.dirname(_HERE), "frontend"), lazyhlo.__path__[0]]
+_LIBRARIES = [importlib.import_module(name).__path__[0] for name in ("lazyhlo", "lazyhlo.runtime", "lazyhlo.frontend")]
 
 
 class _IsLibrary(dict[str, bool]):

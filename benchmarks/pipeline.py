@@ -30,8 +30,8 @@ from lazyhlo.ir.types import Tensor
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.passes.donation import mark_donated
-from lazyhlo.passes.manager import run_passes
+from lazyhlo.passes.framework.donation import mark_donated
+from lazyhlo.passes.framework.manager import run_passes
 from lazyhlo.passes.pipeline import as_pipeline
 
 TYPE = "tensor<4xf32>"

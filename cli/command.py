@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import lazyhlo
 from lazyhlo.cli.diagnostics import Sources
 from lazyhlo.ir.errors import Error, Position, UsageError, did_you_mean, excerpt
-from lazyhlo.passes.outside_code import describe_failure
+from lazyhlo.passes.framework.outside_code import describe_failure
 
 FAILURE, BAD_USAGE = 1, 2
 INTERRUPTED, BROKEN_PIPE = 128 + 2, 128 + 13

@@ -22,9 +22,9 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import copy_module, walk
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.dataflow import flops
-from lazyhlo.passes.manager import Observer, Stage
+from lazyhlo.passes.framework.manager import Observer, Stage
+from lazyhlo.passes.framework.registry import DEFAULT
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
-from lazyhlo.passes.registry import DEFAULT
 
 if TYPE_CHECKING:
     from lazyhlo.runtime.executable import Executable

@@ -3,9 +3,9 @@
 import re
 
 from lazyhlo.ir.errors import Error, Position
-from lazyhlo.lowering.sources import decode_text
-from lazyhlo.passes.source_lines import source_line
+from lazyhlo.lowering.reading.sources import decode_text
 from lazyhlo.runtime.programs import display_name, read_file
+from lazyhlo.tools.page.source_lines import source_line
 
 _WIDTH = 200
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")

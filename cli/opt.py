@@ -16,19 +16,19 @@ from lazyhlo.cli.diagnostics import Sources
 from lazyhlo.cli.expectations import unmet_expectations
 from lazyhlo.cli.outputs import STDOUT, Content, check_outputs, write_outputs
 from lazyhlo.ir.errors import Error, UsageError
-from lazyhlo.ir.printer import print_module
+from lazyhlo.ir.text.printer import print_module
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.lowering.sources import decode_text
-from lazyhlo.passes.donation import mark_donated
-from lazyhlo.passes.dumps import Dumper, DumpOptions
-from lazyhlo.passes.manager import Observer, run_lowering, run_passes
-from lazyhlo.passes.page.document import render_page
-from lazyhlo.passes.page.history import History
+from lazyhlo.lowering.reading.sources import decode_text
+from lazyhlo.passes.framework.donation import mark_donated
+from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
+from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
+from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, known_names
+from lazyhlo.passes.framework.reproducer import reproducers_at
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
-from lazyhlo.passes.registry import DEFAULT, LOWERING, known_names
-from lazyhlo.passes.reproducer import reproducers_at
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
+from lazyhlo.tools.page.document import render_page
+from lazyhlo.tools.page.history import History
 
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)

@@ -9,10 +9,10 @@ from typing import Any
 
 from lazyhlo.cli.command import Parser
 from lazyhlo.ir.errors import UsageError
-from lazyhlo.passes.donation import parse_donation
-from lazyhlo.passes.dumps import DumpOptions
+from lazyhlo.passes.framework.donation import parse_donation
+from lazyhlo.passes.framework.dumps import DumpOptions
+from lazyhlo.passes.framework.registry import load_plugin
 from lazyhlo.passes.pipeline import check_pass_name
-from lazyhlo.passes.registry import load_plugin
 
 _DUMP_SWITCHES = {
     "print-ir-before-all": "print the IR before every pass",

@@ -20,9 +20,9 @@ from lazyhlo.cli.outputs import STDOUT, check_outputs, write_outputs
 from lazyhlo.ir.errors import Error, UsageError, excerpt, plural
 from lazyhlo.ir.module import Module
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.passes.reduction.search import Reducer, Size
-from lazyhlo.passes.testing import tool_environment
 from lazyhlo.runtime.programs import display_name, read_any
+from lazyhlo.tools.lit_support import tool_environment
+from lazyhlo.tools.reduction.search import Reducer, Size
 
 
 def _as_stablehlo(module: Module) -> str:

@@ -20,16 +20,16 @@ from lazyhlo.cli.outputs import STDOUT, Content, check_outputs, is_stdout, write
 from lazyhlo.cli.report import json_report, text_report
 from lazyhlo.ir.errors import Error, UsageError
 from lazyhlo.ir.xdsl_adapter import paused_gc
-from lazyhlo.passes.dumps import Dumper
-from lazyhlo.passes.manager import Observer
-from lazyhlo.passes.page.document import render_page
-from lazyhlo.passes.page.history import History
+from lazyhlo.passes.framework.dumps import Dumper
+from lazyhlo.passes.framework.manager import Observer
+from lazyhlo.passes.framework.reproducer import reproducers_at
 from lazyhlo.passes.pipeline import as_pipeline
-from lazyhlo.passes.reproducer import reproducers_at
 from lazyhlo.runtime.programs import display_name
+from lazyhlo.tools.page.document import render_page
+from lazyhlo.tools.page.history import History
 
 if TYPE_CHECKING:
-    from lazyhlo.runtime.numerics.checker import NumericsChecker
+    from lazyhlo.tools.numerics.checker import NumericsChecker
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -98,7 +98,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
 
 
 def _numerics_checker(job: Job) -> "NumericsChecker":
-    from lazyhlo.runtime.numerics.checker import NumericsChecker, NumericsOptions
+    from lazyhlo.tools.numerics.checker import NumericsChecker, NumericsOptions
 
     arguments = job.arguments
     valued = {

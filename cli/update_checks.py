@@ -13,8 +13,8 @@ from lazyhlo.cli.command import Parser, run_command
 from lazyhlo.cli.diagnostics import Sources
 from lazyhlo.cli.outputs import Content, check_outputs, write_outputs
 from lazyhlo.ir.errors import Error, Position, excerpt
-from lazyhlo.lowering.sources import decode_text
-from lazyhlo.passes.testing import OUTSIDE_QUOTES, tool_environment
+from lazyhlo.lowering.reading.sources import decode_text
+from lazyhlo.tools.lit_support import OUTSIDE_QUOTES, tool_environment
 
 _RUN = re.compile(r"//\s*RUN:\s*(.*?)\s*$")
 _CHECKED = re.compile(r"(?P<command>.*)\|\s*(?:filecheck|FileCheck)\b(?P<flags>[^|]*)")

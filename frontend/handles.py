@@ -12,9 +12,9 @@ from lazyhlo.frontend.watch import TRACING, NeedsX64
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime import placing, steps
-from lazyhlo.runtime.inputs import borrow, upload
-from lazyhlo.runtime.nodes import Node
+from lazyhlo.runtime.lazy import relocation, steps
+from lazyhlo.runtime.lazy.inputs import borrow, upload
+from lazyhlo.runtime.lazy.nodes import Node
 
 
 class Handle:
@@ -71,12 +71,12 @@ class Handle:
     @property
     def memory_kind(self) -> str:
         """The memory space that the tensor lives in, or will be created in."""
-        return placing.memory_kind_of(self._node)
+        return relocation.memory_kind_of(self._node)
 
     @property
     def sharding(self) -> Any:
         """How the tensor is laid out over devices. It is computed first if the partitioner has yet to decide."""
-        return placing.sharding_of(self._node)
+        return relocation.sharding_of(self._node)
 
     def block_until_ready(self) -> Self:
         """Compute the tensor if it is pending, and wait for the device."""

@@ -11,17 +11,17 @@ import numpy as np
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.handles import as_node, require_width
+from lazyhlo.frontend.jit.widths import canonical
 from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import needs_x64, spec_of, trace, type_of_spec
-from lazyhlo.frontend.widths import canonical
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.errors import Error, excerpt, plural
 from lazyhlo.ir.types import Tensor, show_types
-from lazyhlo.runtime.fragments import Body, Fragment, module_of
-from lazyhlo.runtime.inputs import scalar
-from lazyhlo.runtime.lru import Recent
-from lazyhlo.runtime.precautions import row_major
-from lazyhlo.runtime.recording import record_all
+from lazyhlo.runtime.lazy.fragments import Body, Fragment, module_of
+from lazyhlo.runtime.lazy.inputs import scalar
+from lazyhlo.runtime.lazy.lru import Recent
+from lazyhlo.runtime.lazy.precautions import row_major
+from lazyhlo.runtime.lazy.recording import record_all
 
 MAX_SIGNATURES = 256
 

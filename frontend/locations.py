@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lazyhlo.ir.errors import Error
-from lazyhlo.passes.outside_code import describe_failure
-from lazyhlo.runtime.recording import running_line
+from lazyhlo.passes.framework.outside_code import describe_failure
+from lazyhlo.runtime.lazy.recording import running_line
 
 
 class TraceTypeError(Error, TypeError):

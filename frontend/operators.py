@@ -11,13 +11,13 @@ from weakref import ref
 from lazyhlo.frontend.watch import TRACING
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.fragments import Fragment
-from lazyhlo.runtime.inputs import integer_range, scalar, scalar_origin
 from lazyhlo.runtime.jax_adapter import tracing_options
-from lazyhlo.runtime.nodes import Node, Scalar
-from lazyhlo.runtime.pacing import pace
-from lazyhlo.runtime.recording import record, user_frame
-from lazyhlo.runtime.tape import THREAD
+from lazyhlo.runtime.lazy.fragments import Fragment
+from lazyhlo.runtime.lazy.inputs import integer_range, scalar, scalar_origin
+from lazyhlo.runtime.lazy.nodes import Node, Scalar
+from lazyhlo.runtime.lazy.pacing import pace
+from lazyhlo.runtime.lazy.recording import record, user_frame
+from lazyhlo.runtime.lazy.tape import THREAD
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 _MAX_SIGNATURES = 4096

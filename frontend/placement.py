@@ -12,14 +12,14 @@ from lazyhlo.frontend.handles import as_node
 from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import type_of_spec
 from lazyhlo.ir.errors import Error
-from lazyhlo.runtime import placing
+from lazyhlo.runtime.lazy import relocation
 
 
 def to_memory(x: Any, space: str) -> LazyTensor:
     """The same value in the memory space `device`, `pinned_host` or `unpinned_host`."""
     with user_errors():
         _refuse_tracer(x, "to_memory", "jax.device_put(x, jax.memory.Space.Host)")
-        return LazyTensor._of(placing.moved(as_node(x), space))
+        return LazyTensor._of(relocation.moved(as_node(x), space))
 
 
 def shard(x: Any, sharding: Any) -> Any:
@@ -30,8 +30,8 @@ def shard(x: Any, sharding: Any) -> Any:
     with user_errors():
         _refuse_tracer(x, "shard", "jax.lax.with_sharding_constraint")
         if type(x) is np.ndarray:
-            return LazyTensor._of(placing.sharded_upload(x, type_of_spec(x), sharding))
-        return LazyTensor._of(placing.sharded(as_node(x), sharding))
+            return LazyTensor._of(relocation.sharded_upload(x, type_of_spec(x), sharding))
+        return LazyTensor._of(relocation.sharded(as_node(x), sharding))
 
 
 def _refuse_tracer(x: Any, name: str, counterpart: str) -> None:

@@ -13,12 +13,12 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import Module, copy_module
 from lazyhlo.ir.partitioning import meshes_of
 from lazyhlo.ir.types import Tensor
-from lazyhlo.lowering.importer import import_mlir
+from lazyhlo.lowering.reading.importer import import_mlir
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.inline import Inline
-from lazyhlo.runtime.configuration import current_settings
-from lazyhlo.runtime.fragments import Body, Fragment
 from lazyhlo.runtime.host_transfers import mark_transfers
+from lazyhlo.runtime.lazy.configuration import current_settings
+from lazyhlo.runtime.lazy.fragments import Body, Fragment
 from lazyhlo.runtime.targets import keep_libtpu_offline
 
 _WIDE = frozenset({"f64", "i64", "ui64", "complex<f64>"})

@@ -4,9 +4,9 @@ import threading
 from typing import Any
 
 from lazyhlo.ir.errors import Error
-from lazyhlo.runtime.nodes import Node
-from lazyhlo.runtime.recording import running_line
-from lazyhlo.runtime.tape import Tape, pending_in
+from lazyhlo.runtime.lazy.nodes import Node
+from lazyhlo.runtime.lazy.recording import running_line
+from lazyhlo.runtime.lazy.tape import Tape, pending_in
 
 
 class NeedsX64(Exception):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.functions import GraphOp
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import parse_sharding
 from lazyhlo.ir.signature import DEVICE, Port
 from lazyhlo.ir.types import TOKEN, FunctionType, Tensor, Type

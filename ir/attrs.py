@@ -13,7 +13,7 @@ from xdsl.printer import Printer
 
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.fields import REQUIRED
-from lazyhlo.ir.syntax import read_entries, show_entries, split_list
+from lazyhlo.ir.text.syntax import read_entries, show_entries, split_list
 
 if TYPE_CHECKING:
     from lazyhlo.ir.op import LazyOp

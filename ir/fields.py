@@ -17,7 +17,7 @@ import numpy as np
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.dense import Dense, parse_number, show_number
 from lazyhlo.ir.errors import Error, excerpt
-from lazyhlo.ir.syntax import quote, read_entries, read_name, show_name, split_list, unquote
+from lazyhlo.ir.text.syntax import quote, read_entries, read_name, show_name, split_list, unquote
 from lazyhlo.ir.types import Tensor, Type
 
 REQUIRED: Any = object()

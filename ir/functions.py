@@ -42,12 +42,12 @@ class FunctionOp(Operation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Any:
-        from lazyhlo.ir.parser import parse_for_xdsl
+        from lazyhlo.ir.text.parser import parse_for_xdsl
 
         return parse_for_xdsl(cls, parser)
 
     def print(self, printer: Printer) -> None:
-        from lazyhlo.ir.printer import print_for_xdsl
+        from lazyhlo.ir.text.printer import print_for_xdsl
 
         print_for_xdsl(self, printer)
 

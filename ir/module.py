@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -15,7 +16,7 @@ from lazyhlo.ir.fields import Field
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.limits import MAX_CALL_DEPTH
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.ir.syntax import symbols_in
+from lazyhlo.ir.text.syntax import symbols_in
 from lazyhlo.ir.xdsl_adapter import (
     append_op,
     name_of,
@@ -38,9 +39,17 @@ class Module(ModuleOp):
         return Module(list(ops), {name: StringAttr(text) for name, text in attributes})
 
     def __str__(self) -> str:
-        from lazyhlo.ir.printer import print_module
+        from lazyhlo.ir.text.printer import print_module
 
         return print_module(self)
+
+    def _repr_html_(self) -> str:
+        return notebook().graph_html(self)
+
+
+def notebook() -> Any:
+    """The page's code for notebooks. A notebook asks the object itself, so this one call goes up the layers."""
+    return importlib.import_module("lazyhlo.tools.page.notebook")
 
 
 def module_attributes(module: ModuleOp) -> Entries:

@@ -150,7 +150,7 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         return only
 
     def print(self, printer: Printer) -> None:
-        from lazyhlo.ir.printer import print_for_xdsl
+        from lazyhlo.ir.text.printer import print_for_xdsl
 
         print_for_xdsl(self, printer)
 

@@ -12,7 +12,7 @@ from lazyhlo.ir.module import graph_of, module_attributes, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.ops.sharding import MeshOp, ShardingConstraintOp
 from lazyhlo.ir.sharding import Mesh, Sharding, parse_sharding, shard_counts
-from lazyhlo.ir.syntax import quote
+from lazyhlo.ir.text.syntax import quote
 from lazyhlo.ir.types import FunctionType, Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
 

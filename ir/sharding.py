@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazyhlo.ir.errors import Error, excerpt, plural
 from lazyhlo.ir.fields import Field, Symbol
-from lazyhlo.ir.syntax import STRING, quote, show_name, split_list, unquote
+from lazyhlo.ir.text.syntax import STRING, quote, show_name, split_list, unquote
 from lazyhlo.ir.types import Tensor
 
 SHARDY_PREFIX = "#sdy.sharding"

@@ -15,7 +15,7 @@ from lazyhlo.ir.attrs import Entries
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.fields import Bool, Enum, Int, String
 from lazyhlo.ir.sharding import ShardingField
-from lazyhlo.ir.syntax import read_entries, show_entries, split_list
+from lazyhlo.ir.text.syntax import read_entries, show_entries, split_list
 
 DEVICE = "device"
 MEMORY_SPACES = (DEVICE, "pinned_host", "unpinned_host")

@@ -22,7 +22,7 @@ from xdsl.printer import Printer
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.limits import MAX_RANK, MAX_REGION_DEPTH, MAX_TENSOR_BYTES
-from lazyhlo.ir.syntax import split_list
+from lazyhlo.ir.text.syntax import split_list
 from lazyhlo.ir.xdsl_adapter import type_attr_of
 
 

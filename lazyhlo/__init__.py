@@ -14,16 +14,16 @@ _HOMES = {
     "Executable": "lazyhlo.runtime.executable",
     "asarray": "lazyhlo.numpy",
     "compile": "lazyhlo.runtime.compiler",
-    "configure": "lazyhlo.runtime.configuration",
-    "jit": "lazyhlo.frontend.jit",
+    "configure": "lazyhlo.runtime.lazy.configuration",
+    "jit": "lazyhlo.frontend.jit.function",
     "kernel": "lazyhlo.frontend.kernel",
     "load": "lazyhlo.runtime.programs",
-    "mark_step": "lazyhlo.runtime.steps",
-    "metrics": "lazyhlo.runtime.metrics",
+    "mark_step": "lazyhlo.runtime.lazy.steps",
+    "metrics": "lazyhlo.runtime.lazy.metrics",
     "parse": "lazyhlo.runtime.programs",
     "shard": "lazyhlo.frontend.placement",
     "to_memory": "lazyhlo.frontend.placement",
-    "why_recompiled": "lazyhlo.runtime.recompiles",
+    "why_recompiled": "lazyhlo.runtime.lazy.recompiles",
 }
 __all__ = sorted(_HOMES)
 

@@ -8,10 +8,10 @@ from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.analysis.dataflow import aliases, flops, liveness, to_networkx
-from lazyhlo.passes.manager import apply_passes
-from lazyhlo.passes.registry import load_plugin
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.testing import configure_lit
+from lazyhlo.passes.framework.manager import apply_passes
+from lazyhlo.passes.framework.registry import load_plugin
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.tools.lit_support import configure_lit
 
 __all__ = [
     "Bool",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.fields import FromResult, Struct
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.ir.syntax import read_entries, split_list
+from lazyhlo.ir.text.syntax import read_entries, split_list
 from lazyhlo.ir.types import Type
 
 

@@ -13,10 +13,10 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import graph_of, module_attributes
 from lazyhlo.ir.op import LazyOp, UndeclaredTypesError
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import SHARDY_PREFIX
 from lazyhlo.ir.signature import DEVICE, Port
-from lazyhlo.ir.syntax import quote, show_entries, show_name
+from lazyhlo.ir.text.syntax import quote, show_entries, show_name
 from lazyhlo.ir.types import Type, show_types, type_of, types_of
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc, position_of

@@ -13,9 +13,9 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
-from lazyhlo.ir.cursor import Cursor
 from lazyhlo.ir.errors import Error, Position, excerpt
-from lazyhlo.ir.syntax import STRING, scan_list, unquote
+from lazyhlo.ir.text.cursor import Cursor
+from lazyhlo.ir.text.syntax import STRING, scan_list, unquote
 from lazyhlo.lowering.nesting import check_nesting
 
 _UNNAMED_SOURCE = "-"

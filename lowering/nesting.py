@@ -6,7 +6,7 @@ import numpy as np
 
 from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.limits import MAX_ALIAS_DEPTH, MAX_BRACKET_DEPTH, MAX_FILE_BYTES
-from lazyhlo.ir.syntax import STRING
+from lazyhlo.ir.text.syntax import STRING
 
 _NOT_STRUCTURE = re.compile(rf"{STRING}|//[^\n]*+|->")
 _DEPTH_CHANGE = bytes(1 if chr(byte) in "([{<" else 255 for byte in range(256))

@@ -24,13 +24,13 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.aliasing import BufferKind, donation_conflict, kind_conflict
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.partitioning import partition_count
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import parse_sharding
 from lazyhlo.ir.types import Type, types_of
 from lazyhlo.passes.analysis.matching import cheapest_matching
 from lazyhlo.passes.analysis.updates import updated_parameters
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
 @dataclass(frozen=True)

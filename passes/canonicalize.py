@@ -20,9 +20,9 @@ from lazyhlo.ir.module import functions_of, graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.xdsl_adapter import operands_of
-from lazyhlo.passes.rewriting import insert_before, keeping_result_spaces, sweep
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.rewriting import insert_before, keeping_result_spaces, sweep
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
 @dataclass(frozen=True)

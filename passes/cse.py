@@ -19,9 +19,9 @@ from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
 from lazyhlo.passes.analysis.effects import ops_with_effects
-from lazyhlo.passes.rewriting import sweep
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.rewriting import sweep
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from lazyhlo.ir.functions import FuncOp
 from lazyhlo.ir.module import callees_first, symbols_used
 from lazyhlo.ir.xdsl_adapter import erase_op, ops_of
 from lazyhlo.passes.analysis.effects import ops_with_effects
-from lazyhlo.passes.rewriting import has_fixed_regions
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.rewriting import has_fixed_regions
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 _first_use = attrgetter("first_use")
 

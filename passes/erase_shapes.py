@@ -14,7 +14,7 @@ from lazyhlo.ir.op import LazyOp, infer, region_type
 from lazyhlo.ir.types import UNKNOWN, types_of
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import operands_of, set_type
-from lazyhlo.passes.statistics import count
+from lazyhlo.passes.framework.statistics import count
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.passes.analysis.liveness import MemoryModel
+from lazyhlo.passes.framework.statistics import count
 from lazyhlo.passes.planning.plan import BudgetError
 from lazyhlo.passes.planning.planner import Draft, Planner
 from lazyhlo.passes.planning.platforms import PLATFORMS
-from lazyhlo.passes.statistics import count
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.errors import UsageError, excerpt
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.guards.faults import faults_of
 from lazyhlo.passes.planning.platforms import PLATFORMS
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.verifier import ensure_types
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import callees_first, copy_op, functions_of, graph_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
-from lazyhlo.passes.rewriting import keeping_result_spaces, sweep
-from lazyhlo.passes.statistics import count
+from lazyhlo.passes.framework.rewriting import keeping_result_spaces, sweep
+from lazyhlo.passes.framework.statistics import count
 
 # Nested calls can double a program at each level.
 MAX_INLINED_OPS = 2_000_000

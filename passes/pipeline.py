@@ -15,10 +15,10 @@ from lazyhlo.passes.alias_buffers import AliasBuffers
 from lazyhlo.passes.canonicalize import Canonicalize
 from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.framework.outside_code import describe_failure
+from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, find, known_names
 from lazyhlo.passes.infer_shapes import InferShapes
-from lazyhlo.passes.outside_code import describe_failure
 from lazyhlo.passes.place_memory import PlaceMemory
-from lazyhlo.passes.registry import DEFAULT, LOWERING, find, known_names
 from lazyhlo.passes.tuplify_params import TuplifyParams
 
 DEFAULT_PASSES: tuple[ModulePass, ...] = (

@@ -19,13 +19,13 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import functions_of, graph_of, walk
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.xdsl_adapter import erase_op, operands_of
-from lazyhlo.passes.rewriting import insert_before, sweep
-from lazyhlo.passes.statistics import count
-from lazyhlo.passes.typed_pass import TypedPass
+from lazyhlo.passes.framework.rewriting import insert_before, sweep
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 # They pass their first operand's elements on unchanged, which XLA can do in host memory.
 _MOVERS = (ops.SliceOp, ops.DynamicSliceOp, ops.DynamicUpdateSliceOp, ops.ReshapeOp)

@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 
 from lazyhlo.ir.errors import UsageError
 from lazyhlo.ir.module import graph_of
-from lazyhlo.passes.statistics import count
+from lazyhlo.passes.framework.statistics import count
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.signature import Port
-from lazyhlo.ir.syntax import quote, unquote
+from lazyhlo.ir.text.syntax import quote, unquote
 from lazyhlo.ir.types import Tensor, Type
 
 _MARK = "lazy.assert"

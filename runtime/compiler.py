@@ -15,20 +15,20 @@ from lazyhlo.ir.verifier import ensure_types, verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.passes.donation import Donation, mark_donated
 from lazyhlo.passes.fit_memory import ChosenPlan, FitMemory
+from lazyhlo.passes.framework.donation import Donation, mark_donated
+from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
 from lazyhlo.passes.guard_xla import GuardXla
 from lazyhlo.passes.guards.faults import guarding_options
-from lazyhlo.passes.manager import Observer, run_lowering, run_passes
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 from lazyhlo.passes.planning.planner import Draft
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budget import OutOfMemoryError, compile_within
 from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.export_platforms import settle_platform
 from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.host_transfers import host_callbacks
 from lazyhlo.runtime.interface import Interface
-from lazyhlo.runtime.platforms import settle_platform
 from lazyhlo.runtime.support import check_support
 from lazyhlo.runtime.targets import Target, as_target
 

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, plural
+from lazyhlo.ir.module import notebook
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.planning.plan import Plan
 from lazyhlo.runtime import jax_adapter
@@ -221,9 +222,7 @@ class Executable:
         return executable
 
     def _repr_html_(self) -> str:
-        from lazyhlo.passes.page.notebook import executable_html
-
-        return executable_html(repr(self), self.memory.to_json(), self.graph)
+        return notebook().executable_html(repr(self), self.memory.to_json(), self.graph)
 
     def __repr__(self) -> str:
         counts = plural(len(self.interface.parameters), "parameter"), plural(len(self.interface.results), "result")

@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.partitioning import meshes_of, partition_count
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import Mesh, parse_sharding
 from lazyhlo.ir.signature import DEVICE, Port
-from lazyhlo.ir.syntax import read_entries, split_list
+from lazyhlo.ir.text.syntax import read_entries, split_list
 from lazyhlo.ir.types import Tensor, Type, parse_type, types_of
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.assertions import count_plain_results

@@ -8,13 +8,10 @@ from typing import BinaryIO
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.limits import MAX_FILE_BYTES
 from lazyhlo.ir.module import Module
-from lazyhlo.lowering.sources import BYTECODE_MAGIC, Shapes, read_program
-from lazyhlo.passes.page.notebook import show_graphs_in_notebooks
-from lazyhlo.passes.registry import load_installed
+from lazyhlo.lowering.reading.sources import BYTECODE_MAGIC, Shapes, read_program
+from lazyhlo.passes.framework.registry import load_installed
 
 STDIN = "-"
-
-show_graphs_in_notebooks()
 
 
 def load(path: str | os.PathLike[str], *, input_shapes: Shapes | None = None) -> Module:

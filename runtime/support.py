@@ -11,10 +11,10 @@ from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.module import graph_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.partitioning import module_count, partition_count
-from lazyhlo.ir.syntax import quote
+from lazyhlo.ir.text.syntax import quote
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import position_of
-from lazyhlo.lowering.diagnosis import HLO_DIALECTS, foreign_dialect
+from lazyhlo.lowering.reading.diagnosis import HLO_DIALECTS, foreign_dialect
 from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
 from lazyhlo.runtime.targets import Target
 

@@ -8,8 +8,8 @@ from types import FrameType
 import numpy as np
 
 from lazyhlo.ir.errors import Error, Position, excerpt
-from lazyhlo.runtime.nodes import position_in
-from lazyhlo.runtime.recording import IS_LIBRARY
+from lazyhlo.runtime.lazy.nodes import position_in
+from lazyhlo.runtime.lazy.recording import IS_LIBRARY
 
 
 class ArrayError(Error):

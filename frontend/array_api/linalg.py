@@ -18,7 +18,7 @@ from lazyhlo.frontend.array_api.recording import record, recorded
 from lazyhlo.frontend.array_api.reductions import accumulated
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.handles import as_node
-from lazyhlo.runtime import steps
+from lazyhlo.runtime.lazy import steps
 
 
 class EigResult(NamedTuple):

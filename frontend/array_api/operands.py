@@ -11,7 +11,7 @@ from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, DType
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
-from lazyhlo.runtime import inputs
+from lazyhlo.runtime.lazy import inputs
 
 MLIR_NAMES = {dtype: name for name, dtype in dtypes.NUMPY.items()}
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from lazyhlo.frontend.array_api.recording import RECIPES, Recipe
 from lazyhlo.ir import dtypes
-from lazyhlo.runtime import steps
-from lazyhlo.runtime.inputs import integer_range
-from lazyhlo.runtime.nodes import Node, Scalar
+from lazyhlo.runtime.lazy import steps
+from lazyhlo.runtime.lazy.inputs import integer_range
+from lazyhlo.runtime.lazy.nodes import Node, Scalar
 
 Bounds = tuple[int, int]
 

@@ -15,8 +15,8 @@ from lazyhlo.frontend.tracing import trace
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import excerpt
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime import recording
-from lazyhlo.runtime.fragments import Fragment
+from lazyhlo.runtime.lazy import recording
+from lazyhlo.runtime.lazy.fragments import Fragment
 
 _Parameters = ParamSpec("_Parameters")
 _PLAIN = frozenset({int, bool, float, str, type(None)})

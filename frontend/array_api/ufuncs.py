@@ -23,7 +23,7 @@ from lazyhlo.frontend.array_api.recording import Recipe, fragment_for
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.fragments import Fragment
+from lazyhlo.runtime.lazy.fragments import Fragment
 
 Method = Callable[[Any, Any], Any]
 

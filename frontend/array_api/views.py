@@ -23,8 +23,8 @@ from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.watch import TRACING
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.nodes import Node
-from lazyhlo.runtime.placing import moved
+from lazyhlo.runtime.lazy.nodes import Node
+from lazyhlo.runtime.lazy.relocation import moved
 
 # A chain of views this long may be going round in circles, as `x = x.T` in a loop does.
 _LONG_CHAIN = 8

@@ -4,7 +4,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
 from lazyhlo.ir.ops.constraints import check_region
-from lazyhlo.ir.syntax import split_list
+from lazyhlo.ir.text.syntax import split_list
 from lazyhlo.ir.types import Foreign, parse_type, show_types
 
 _FUTURE = "!stablehlo.future"

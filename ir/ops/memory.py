@@ -9,7 +9,7 @@ from lazyhlo.ir.fields import Bool, Enum
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results
 from lazyhlo.ir.ops.custom_call import CustomCallOp
 from lazyhlo.ir.signature import MEMORY_SPACES
-from lazyhlo.ir.syntax import split_list
+from lazyhlo.ir.text.syntax import split_list
 from lazyhlo.ir.types import types_of
 
 PLACEMENT_TARGET = "annotate_device_placement"

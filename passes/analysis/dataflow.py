@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from lazyhlo.ir.module import graph_of
-from lazyhlo.ir.placement import stated_space
-from lazyhlo.ir.printer import value_names
+from lazyhlo.ir.result_spaces import stated_space
+from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import ops_of, position_of

@@ -15,10 +15,10 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Position
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import graph_of
-from lazyhlo.ir.placement import result_ports
-from lazyhlo.ir.printer import value_names
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.signature import DEVICE, Port
 from lazyhlo.ir.sizes import show_size
+from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.xdsl_adapter import ops_of, position_of
 from lazyhlo.passes.analysis.tasks import Program, Task, TaskGraph, find_tasks

@@ -9,7 +9,7 @@ from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.xdsl_adapter import erase_op
-from lazyhlo.passes.rewriting import insert_before
+from lazyhlo.passes.framework.rewriting import insert_before
 
 _ROLES_SWAPPED = ({"o": "b", "i": "f"}, {"b": "o", "f": "i"}, {"b": "f", "f": "b"})
 

@@ -13,8 +13,8 @@ from lazyhlo.ir.functions import FuncOp
 from lazyhlo.ir.module import functions_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import type_of
+from lazyhlo.passes.framework.rewriting import insert_before
 from lazyhlo.passes.planning.writing import NOT_INLINEABLE
-from lazyhlo.passes.rewriting import insert_before
 
 Build = Callable[..., SSAValue]
 

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
-from lazyhlo.passes.rewriting import insert_before
+from lazyhlo.passes.framework.rewriting import insert_before
 
 
 def widen_indices(module: ModuleOp) -> int:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.xdsl_adapter import operands_of
-from lazyhlo.passes.rewriting import insert_before
+from lazyhlo.passes.framework.rewriting import insert_before
 
 
 def put_features_last(op: LazyOp) -> Sequence[SSAValue] | None:

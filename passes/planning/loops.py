@@ -20,8 +20,8 @@ from lazyhlo.passes.analysis.cost import is_invariant
 from lazyhlo.passes.analysis.liveness import LiveValue, MemoryModel
 from lazyhlo.passes.analysis.tasks import Program, can_repeat, reads_of
 from lazyhlo.passes.dce import remove_unused
+from lazyhlo.passes.framework.rewriting import insert_before
 from lazyhlo.passes.planning.stacks import Stack, stacks_of
-from lazyhlo.passes.rewriting import insert_before
 
 
 class Cut(NamedTuple):

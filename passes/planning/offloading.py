@@ -9,13 +9,13 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.module import graph_of
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.liveness import Timeline
 from lazyhlo.passes.analysis.tasks import reads_of
+from lazyhlo.passes.framework.rewriting import insert_before
 from lazyhlo.passes.planning.problem import HOST, Problem, is_transfer
-from lazyhlo.passes.rewriting import insert_before
 
 # A transfer has a fixed cost, which a smaller value does not repay.
 _SMALLEST_STATE = 4096

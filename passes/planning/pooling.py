@@ -9,7 +9,7 @@ from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import append_op, operands_of
-from lazyhlo.passes.rewriting import insert_before
+from lazyhlo.passes.framework.rewriting import insert_before
 
 _PIECES = 8
 

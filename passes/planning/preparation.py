@@ -11,7 +11,7 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import Module, copy_module, graph_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.partitioning import partition_count
-from lazyhlo.ir.placement import result_ports
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.types import TOKEN, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of
 from lazyhlo.passes.alias_buffers import AliasBuffers
@@ -19,14 +19,14 @@ from lazyhlo.passes.analysis.effects import ops_with_effects
 from lazyhlo.passes.canonicalize import Canonicalize
 from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.framework.rewriting import insert_before, sweep
+from lazyhlo.passes.framework.statistics import counting_into
 from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.planning.branches import join_conditionals
 from lazyhlo.passes.planning.convolutions import put_features_last
 from lazyhlo.passes.planning.platforms import Platform
 from lazyhlo.passes.planning.pooling import loop_over_images
 from lazyhlo.passes.planning.writing import NOT_INLINEABLE, STAGE_PREFIX
-from lazyhlo.passes.rewriting import insert_before, sweep
-from lazyhlo.passes.statistics import counting_into
 
 
 def prepare(original: ModuleOp, platform: Platform) -> Module:

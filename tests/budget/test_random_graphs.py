@@ -9,7 +9,7 @@ import pytest
 from programs import stablehlo_of
 
 import lazyhlo
-from lazyhlo.passes.manager import apply_passes
+from lazyhlo.passes.framework.manager import apply_passes
 from lazyhlo.passes.planning.planner import Planner
 
 SIDE = 48

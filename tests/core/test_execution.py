@@ -180,7 +180,7 @@ def test_an_argument_in_the_wrong_space_is_moved():
 def test_a_kernel_of_a_tebibyte_is_inferred_without_allocation():
     code = """
 import resource, sys, lazyhlo
-from lazyhlo.passes.manager import run_passes
+from lazyhlo.passes.framework.manager import run_passes
 from lazyhlo.passes.pipeline import as_pipeline
 resource.setrlimit(resource.RLIMIT_AS, (2**33, 2**33))
 graph = lazyhlo.parse('''lazy.graph @main(%x: tensor<f32>) {

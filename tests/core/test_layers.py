@@ -43,14 +43,14 @@ def test_private_jax_names_stay_in_the_adapters():
 
 
 def test_the_disk_cache_sees_every_source_of_the_compiler():
-    from lazyhlo.runtime.cache import compiler_sources
+    from lazyhlo.runtime.lazy.cache import compiler_sources
 
     layers = ("ir", "passes", "lowering", "runtime")
     assert set(compiler_sources()) == {path for layer in layers for path in (ROOT / layer).rglob("*.py")}
 
 
 def test_the_recorder_takes_no_frame_of_its_own_for_the_users():
-    from lazyhlo.runtime.recording import IS_LIBRARY
+    from lazyhlo.runtime.lazy.recording import IS_LIBRARY
 
     assert all(IS_LIBRARY[str(path)] for layer in ("runtime", "frontend") for path in (ROOT / layer).rglob("*.py"))
     assert not IS_LIBRARY[__file__]

@@ -5,7 +5,7 @@ from programs import bits
 import lazyhlo
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.dense import Dense
-from lazyhlo.ir.printer import print_module
+from lazyhlo.ir.text.printer import print_module
 from lazyhlo.ir.types import Tensor
 from lazyhlo.ir.xdsl_adapter import position_of
 

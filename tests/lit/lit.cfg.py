@@ -1,3 +1,3 @@
-from lazyhlo.passes.testing import configure_lit
+from lazyhlo.tools.lit_support import configure_lit
 
 configure_lit(config)  # noqa: F821

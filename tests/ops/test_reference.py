@@ -2,13 +2,13 @@ from pathlib import Path
 
 import lazyhlo
 from lazyhlo.ir.op import RECORDS
-from lazyhlo.ir.reference import render
+from lazyhlo.tools.op_reference import render
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 
 
 def test_page_is_current():
-    assert PAGE.read_text(encoding="utf-8") == render(), "run: python -m lazyhlo.ir.reference > docs/ops.md"
+    assert PAGE.read_text(encoding="utf-8") == render(), "run: python -m lazyhlo.tools.op_reference > docs/ops.md"
 
 
 def test_every_record_is_described():

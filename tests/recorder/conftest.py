@@ -4,8 +4,8 @@ import gc
 import pytest
 
 import lazyhlo
-from lazyhlo.runtime import cache, recompiles, steps
-from lazyhlo.runtime.lru import Recent
+from lazyhlo.runtime.lazy import cache, recompiles, steps
+from lazyhlo.runtime.lazy.lru import Recent
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ import pytest
 from recorder_probes import assert_all, counting, filled, next_line, output_of, start_python
 
 import lazyhlo
-from lazyhlo.runtime import budget, disk_cache, steps
+from lazyhlo.runtime import budget
+from lazyhlo.runtime.lazy import disk_cache, steps
 
 
 def test_a_changing_learning_rate_compiles_once():
@@ -67,10 +68,11 @@ def test_a_pass_option_a_budget_or_a_space_gives_a_new_executable():
 
 
 def test_another_target_traces_and_compiles_anew(monkeypatch):
-    from lazyhlo.runtime import configuration, plans, targets
+    from lazyhlo.runtime import targets
+    from lazyhlo.runtime.lazy import configuration
 
     described = targets.Target("gpu", tuple(jax.devices()))
-    for module in configuration, plans:
+    for module in configuration, compiled_steps:
         monkeypatch.setattr(module, "as_target", lambda name: described if name == "gpu" else targets.as_target(name))
     per_platform = lazyhlo.jit(lambda x: jax.lax.platform_dependent(x, cpu=lambda a: a + 1, default=lambda a: a + 2))
     assert_all(per_platform(filled(0)), 1)

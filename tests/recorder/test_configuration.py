@@ -6,7 +6,7 @@ from recorder_probes import assert_all, filled, output_of, start_python
 from xdsl.passes import ModulePass
 
 import lazyhlo
-from lazyhlo.runtime import configuration
+from lazyhlo.runtime.lazy import configuration
 
 
 @dataclass(frozen=True)

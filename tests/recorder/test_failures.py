@@ -13,7 +13,8 @@ from recorder_probes import addresses, assert_all, counting, filled, next_line
 from xdsl.passes import ModulePass
 
 import lazyhlo
-from lazyhlo.runtime import jax_adapter, plans
+from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.lazy import compiled_steps
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def test_an_update_whose_callback_raised_can_be_tried_again(mesh, caller, is_spl
 
 @pytest.mark.parametrize("caller", ["kernel", "pure", "ordered", "before a loop"])
 def test_a_step_whose_callback_does_not_raise_reuses_its_buffers_and_copies_none(monkeypatch, caller):
-    monkeypatch.setattr(plans, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
+    monkeypatch.setattr(compiled_steps, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
     call, w = CALLERS[caller](np.abs), filled(8, (4, 4))
     before = addresses(w)
     for _ in range(2):
@@ -197,7 +198,7 @@ def test_a_library_call_that_has_worked_once_is_trusted(monkeypatch):
     for _ in range(2):
         w = factorise(w)
         lazyhlo.mark_step()
-        monkeypatch.setattr(plans, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
+        monkeypatch.setattr(compiled_steps, "relocated", lambda *arguments, copy: pytest.fail("a buffer was copied"))
     np.testing.assert_array_equal(w, np.eye(3) * 2)
 
 

@@ -25,7 +25,7 @@ from lazyhlo.ir.xdsl_adapter import NO_LOCATION
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.runtime.host_transfers import host_callbacks
-from lazyhlo.runtime.splicing import Splicer
+from lazyhlo.runtime.lazy.splicing import Splicer
 
 X = np.arange(8, dtype=np.float32)
 

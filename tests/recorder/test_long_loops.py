@@ -6,8 +6,8 @@ import numpy as np
 from recorder_probes import addresses, assert_all, counting, filled
 
 import lazyhlo
-from lazyhlo.runtime import pacing
-from lazyhlo.runtime.tape import MAX_PENDING_OPS, THREAD
+from lazyhlo.runtime.lazy import pacing
+from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, THREAD
 
 
 def test_twenty_thousand_steps_compile_once_and_leave_memory_flat():

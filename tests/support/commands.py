@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pytest
 
 from lazyhlo.ir.op import RECORDS
-from lazyhlo.passes import registry
-from lazyhlo.passes.testing import tool_environment
+from lazyhlo.passes.framework import registry
+from lazyhlo.tools.lit_support import tool_environment
 
 STEP = """\
 lazy.graph @main(%w: tensor<4xf32>, %g: tensor<4xf32>, %rate: tensor<f32>) {

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from lazyhlo.ir import ops as _all_records  # noqa: F401
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.op import RECORDS, infer
-from lazyhlo.ir.syntax import read_entries, show_entries, split_list
+from lazyhlo.ir.text.syntax import read_entries, show_entries, split_list
 from lazyhlo.ir.types import TOKEN, FunctionType, Tensor, Type, parse_type, show_types
 from lazyhlo.lowering.attributes import to_mlir
 

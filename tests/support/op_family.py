@@ -11,10 +11,10 @@ from op_mutation import complaint, every_dtype, is_in_this_jaxlib, mutate, plaus
 
 from lazyhlo.ir.errors import ConstraintError, Error
 from lazyhlo.ir.op import RECORDS
-from lazyhlo.ir.parser import parse_module
+from lazyhlo.ir.text.parser import parse_module
 from lazyhlo.ir.verifier import verify
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.lowering.sources import read_program
+from lazyhlo.lowering.reading.sources import read_program
 
 
 class Family:

@@ -9,7 +9,7 @@ from jax._src.lib import xla_client
 from jax.extend.backend import get_compile_options
 
 import lazyhlo
-from lazyhlo.passes.manager import run_passes
+from lazyhlo.passes.framework.manager import run_passes
 from lazyhlo.passes.pipeline import as_pipeline
 
 

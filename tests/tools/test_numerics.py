@@ -8,7 +8,7 @@ from commands import STEP, SUBTRACT_TO_ADD, write, write_pass
 from jax.sharding import PartitionSpec
 from programs import stablehlo_of
 
-from lazyhlo.runtime.numerics import checker
+from lazyhlo.tools.numerics import checker
 
 X = np.linspace(0.1, 2, 12, dtype=np.float32).reshape(3, 4)
 TO_RECIPROCAL = """

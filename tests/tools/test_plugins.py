@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 import lazyhlo
 from lazyhlo.extend import apply_passes, load_plugin
-from lazyhlo.passes import registry, universe
+from lazyhlo.passes.framework import registry, universe
 from lazyhlo.passes.pipeline import as_pipeline
 
 SCALE = """

@@ -13,7 +13,7 @@ import lazyhlo
 from lazyhlo.extend import apply_passes, graph_of, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import types_of
-from lazyhlo.passes.reduction.search import Reducer, Size
+from lazyhlo.tools.reduction.search import Reducer, Size
 
 X = np.ones(4, np.float32)
 

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import lazyhlo
-from lazyhlo.frontend.torch.checking.bounds import BOUNDS
-from lazyhlo.frontend.torch.checking.evaluation import Evaluation, Unknown
-from lazyhlo.frontend.torch.checking.values import VALUES
+from lazyhlo.frontend.torch.dispatch.checking.bounds import BOUNDS
+from lazyhlo.frontend.torch.dispatch.checking.evaluation import Evaluation, Unknown
+from lazyhlo.frontend.torch.dispatch.checking.values import VALUES
 from lazyhlo.torch import sync
 
 FAULTS = {

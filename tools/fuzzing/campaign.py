@@ -11,12 +11,12 @@ import numpy as np
 
 from lazyhlo.ir.errors import Error
 from lazyhlo.runtime.compiler import compile
-from lazyhlo.runtime.numerics.interpreter import Array
-from lazyhlo.runtime.numerics.rounding import Slack, describe_difference, without_negative_zero
-from lazyhlo.runtime.numerics.runners import jittered_runs
 from lazyhlo.runtime.programs import parse
 from lazyhlo.tools.fuzzing.oracle import MOST_STEPS_IN_LOOPS, oracle_for
 from lazyhlo.tools.fuzzing.programs import Recipe
+from lazyhlo.tools.numerics.interpreter import Array
+from lazyhlo.tools.numerics.rounding import Slack, describe_difference, without_negative_zero
+from lazyhlo.tools.numerics.runners import jittered_runs
 
 System = Callable[[str, list[Array], bool], list[Array]]
 """Runs StableHLO on inputs, which it may be told to donate."""

@@ -16,10 +16,10 @@ from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import operands_of
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.runtime.numerics.interpreter import Array, Interpreter
-from lazyhlo.runtime.numerics.runners import OpByOp
-from lazyhlo.runtime.numerics.single_ops import Step, Value, program_of
 from lazyhlo.tools.fuzzing.numpy_ops import ELEMENTWISE, RULES, Body
+from lazyhlo.tools.numerics.interpreter import Array, Interpreter
+from lazyhlo.tools.numerics.runners import OpByOp
+from lazyhlo.tools.numerics.single_ops import Step, Value, program_of
 
 MOST_STEPS_IN_LOOPS = 1_000_000
 

@@ -1,0 +1,1 @@
+"""`lazyhlo.jit`: a JAX function as one piece of the pending graph."""

@@ -1,0 +1,1 @@
+"""Whole graphs, from `torch.compile` and `torch.export`."""

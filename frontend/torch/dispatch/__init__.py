@@ -1,0 +1,1 @@
+"""From an ATen op to an entry on the tape."""

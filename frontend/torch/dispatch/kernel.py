@@ -1,0 +1,198 @@
+"""The kernel that records an op: one pass over the arguments, one look-up, one entry on the tape."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, get_default_dtype
+from torch.nn import Parameter
+
+from lazyhlo.frontend.torch.aten import RULES
+from lazyhlo.frontend.torch.aten.table import NotRecordable
+from lazyhlo.frontend.torch.dispatch.modes import SCALAR_DTYPES, TAPE, Mode, current
+from lazyhlo.frontend.torch.dispatch.overflow import MAGNITUDES, refuse_as_cpu_does
+from lazyhlo.frontend.torch.dispatch.recorder import Traced
+from lazyhlo.frontend.torch.dispatch.signatures import Call, Operator, describe, with_sliding_views
+from lazyhlo.frontend.torch.dispatch.traced_ops import Plan, make_plan
+from lazyhlo.frontend.torch.errors import DeviceError
+from lazyhlo.frontend.torch.host.torch_adapter import Op, has_kernel
+from lazyhlo.frontend.torch.tensor.dtypes import to_numpy
+from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
+from lazyhlo.frontend.torch.tensor.strides import View
+
+Kernel = Callable[..., Any]
+_PLAIN = frozenset({*SCALAR_DTYPES, list, type(None)})
+_MISSING: Any = object()
+_MOST_SIGNATURES = 4096
+# An op that meets slices at more offsets than this is in a loop, such as one over minibatches. Its further offsets
+# become parameters, so that they compile nothing.
+_MOST_CONSTANT_OFFSETS = 4
+
+
+def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
+    """`otherwise` gets the calls that the rule does not cover."""
+    plans: dict[tuple[Any, ...], Plan | None] = {}
+    planner = _Planner(operator)
+    varying = operator.varying
+    names = tuple(operator.defaults)
+    # PyTorch conjugates and negates lazily, and applies that before it calls any kernel but these few.
+    sees_signs = has_kernel(operator.name, "Conjugate") or has_kernel(operator.name, "Negative")
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        mode = current.mode
+        key: list[Any] = [mode, get_default_dtype()]
+        operands: list[Any] = []
+        if kwargs:
+            key += kwargs
+            _flatten((*args, *kwargs.values()), (*names[: len(args)], *kwargs), varying, key, operands, mode)
+        else:
+            _flatten(args, names, varying, key, operands, mode)
+        if sees_signs:
+            for x in args:
+                if type(x) not in _PLAIN and isinstance(x, Tensor):
+                    key += x.is_conj(), x.is_neg()
+        signature = tuple(key)
+        plan = plans.get(signature, _MISSING)
+        if plan is _MISSING:
+            plan = _remember(plans, signature, planner.plan(describe(operator, args, kwargs), mode))
+        if plan is None:
+            return otherwise(*args, **kwargs)
+        if not plan.is_simple:
+            return _finish(operator, plan, operands, mode, args, kwargs)
+        if plan.results:
+            return new_tensor(plan.results[0], plan.function.one(*operands))
+        args[0].untyped_storage().node = plan.function.one(*operands)
+        return args[0]
+
+    return kernel
+
+
+def always_recorded(op: Op, functional: Op | None = None) -> Kernel:
+    """The kernel of an op that falling back to CPU itself relies on."""
+
+    def refuse(*_args: Any, **kwargs: Any) -> None:
+        raise DeviceError(f"the lazyhlo device cannot run {op.name()} with {kwargs}")
+
+    return recording_kernel(Operator.of(op, RULES[(functional or op).overloadpacket.__name__], functional), refuse)
+
+
+def _flatten(values: Any, names: Any, varying: Any, key: list[Any], operands: list[Any], mode: Mode) -> None:
+    """Add the values' signature to `key` and their nodes to `operands`, in step with `signatures.describe`."""
+    position = -1
+    for value in values:
+        position += 1
+        kind = type(value)
+        if kind is Tensor or kind is Parameter or (kind not in _PLAIN and isinstance(value, Tensor)):
+            storage = value.untyped_storage()
+            try:
+                operands.append(storage.node)
+                layout = storage.layout
+            except AttributeError:
+                operand, layout = _from_host(value, mode)
+                operands.append(operand)
+            key += layout, value.shape, value.stride(), value.storage_offset(), value.dtype
+        elif kind is list or kind is tuple:
+            if value and type(value[0]) is int:
+                key.append(tuple(value))
+            else:
+                key += kind, len(value)
+                _flatten(value, value, {}, key, operands, mode)
+        elif varying and kind in SCALAR_DTYPES and value not in varying.get(names[position], (value,)):
+            operands.append(mode.scalar(value))
+            key.append((kind, MAGNITUDES[kind](value)))
+        elif kind is not torch.Generator:
+            key += kind, value
+
+
+def _from_host(tensor: Tensor, mode: Mode) -> tuple[Any, Any]:
+    """The node of a tensor that is not on the device, and what stands for its layout in a signature."""
+    if not tensor.is_cpu:
+        return None, tensor.device  # Planning refuses it.
+    if tensor.dim():
+        return mode.upload(to_numpy(tensor)), tensor.device
+    number = tensor.item()
+    return mode.scalar(number), MAGNITUDES[type(number)](number)
+
+
+def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, args: Sequence[Any], kwargs: Any) -> Any:
+    if plan.seeded and current.replayed:
+        operands.append(next(current.replayed).untyped_storage().node)
+    elif plan.seeded:
+        operands.append(mode.seed(kwargs.get("generator")))
+    recorded = plan.function.many(operands)
+    if plan.failures:
+        mode.check(list(recorded[-len(plan.failures) :]), plan.failures)
+    nodes = iter(recorded)
+    if operator.in_place:
+        result = args[0]
+        result.untyped_storage().node = next(nodes)
+    else:
+        made = [layout and new_tensor(layout, next(nodes)) for layout in plan.results]
+        result = tuple(made) if plan.returns_tuple else made[0]
+        if plan.writes:
+            _store([args[list(operator.defaults).index(name)] for name in plan.writes], nodes)
+    return result
+
+
+def _store(targets: Sequence[Tensor], nodes: Iterator[Any]) -> None:
+    """Give each target's storage its next node. Each node holds one write, so targets in one storage are merged."""
+    written: set[int] = set()
+    for target, node in zip(targets, nodes, strict=False):
+        storage = target.untyped_storage()
+        if id(storage) in written:
+            target.copy_(view_of(new_tensor(storage.layout, node), View.of(target)))
+        else:
+            written.add(id(storage))
+            storage.node = node
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= _MOST_SIGNATURES:
+        cache.clear()
+    return cache.setdefault(key, value)
+
+
+class _Planner:
+    """Makes an op's plans, and shares one among calls that differ only in where they slice."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self.plans: dict[Any, Plan | None] = {}
+        self.constant_offsets: dict[Call, set[tuple[int, ...]]] = {}
+
+    def plan(self, call: Call, mode: Mode) -> Plan | None:
+        plan = self._shared(call, mode)
+        if plan is not None:
+            refuse_as_cpu_does(self.operator, call, [layout.dtype for layout in plan.results if layout])
+        return plan
+
+    def _shared(self, call: Call, mode: Mode) -> Plan | None:
+        sliding, offsets = with_sliding_views(call)
+        if not offsets or mode is not TAPE:
+            return self._made(call, mode)
+        constant = _remember(self.constant_offsets, sliding, set())
+        if len(constant) < _MOST_CONSTANT_OFFSETS:
+            constant.add(offsets)
+        if offsets in constant:
+            return self._made(call, mode)
+        shared = self._made(sliding, mode)
+        if shared is None:
+            return None
+        one, many = shared.function
+        at_offsets = Traced(
+            lambda *nodes: one(*nodes, *map(mode.scalar, offsets)),
+            lambda nodes: many([*nodes, *map(mode.scalar, offsets)]),
+        )
+        return dataclasses.replace(shared, function=at_offsets)
+
+    def _made(self, call: Call, mode: Mode) -> Plan | None:
+        key = call, mode, get_default_dtype()
+        plan = self.plans.get(key, _MISSING)
+        if plan is _MISSING:
+            try:
+                plan = make_plan(self.operator, call, mode)
+            except NotRecordable:
+                plan = None
+            _remember(self.plans, key, plan)
+        return plan  # type: ignore[no-any-return]

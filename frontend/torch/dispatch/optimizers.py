@@ -1,0 +1,131 @@
+"""The kernels behind `fused=True` in `torch.optim`. XLA does the fusing, so each is the plain update."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lazyhlo.frontend.torch.host.torch_adapter import Op
+
+aten = torch.ops.aten
+Tensors = Sequence[Tensor]
+
+
+def _assign(target: Tensor, value: Tensor, found_inf: Tensor | None) -> None:
+    """`GradScaler` skips a step whose gradients overflowed."""
+    target.copy_(value if found_inf is None else torch.where(found_inf.reshape(()) != 0, target, value))
+
+
+def _gradient(
+    grad: Tensor, param: Tensor, decay: float, maximize: bool, grad_scale: Tensor | None, found_inf: Tensor | None
+) -> Tensor:
+    """What an update descends along. `grad` itself is unscaled in place."""
+    if grad_scale is not None:
+        _assign(grad, grad / grad_scale, found_inf)
+    grad = -grad if maximize else grad
+    return grad.add(param, alpha=decay) if decay else grad
+
+
+def adam(
+    decoupled: bool,
+    params: Tensors,
+    grads: Tensors,
+    means: Tensors,
+    squares: Tensors,
+    largest_squares: Tensors,
+    steps: Tensors,
+    *,
+    lr: float | Tensor,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+    amsgrad: bool,
+    maximize: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    for i, param in enumerate(params):
+        grad = _gradient(grads[i], param, 0 if decoupled else weight_decay, maximize, grad_scale, found_inf)
+        value = param * (1 - lr * weight_decay) if weight_decay and decoupled else param
+        mean, square = means[i].lerp(grad, 1 - beta1), (squares[i] * beta2).addcmul(grad, grad, value=1 - beta2)
+        _assign(means[i], mean, found_inf)
+        _assign(squares[i], square, found_inf)
+        if amsgrad:
+            square = torch.maximum(largest_squares[i], square)
+            _assign(largest_squares[i], square, found_inf)
+        step = steps[i].double()
+        denominator = square.sqrt() / (1 - beta2**step).sqrt() + eps
+        _assign(param, value - lr / (1 - beta1**step) * mean / denominator, found_inf)
+
+
+def sgd(
+    params: Tensors,
+    grads: Tensors,
+    velocities: Tensors,
+    *,
+    weight_decay: float,
+    momentum: float,
+    lr: float | Tensor,
+    dampening: float,
+    nesterov: bool,
+    maximize: bool,
+    is_first_step: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    for i, param in enumerate(params):
+        grad = _gradient(grads[i], param, weight_decay, maximize, grad_scale, found_inf)
+        if velocities:
+            velocity = grad if is_first_step else (velocities[i] * momentum).add(grad, alpha=1 - dampening)
+            _assign(velocities[i], velocity, found_inf)
+            grad = grad.add(velocity, alpha=momentum) if nesterov else velocity
+        _assign(param, param - lr * grad, found_inf)
+
+
+def adagrad(
+    params: Tensors,
+    grads: Tensors,
+    sums: Tensors,
+    steps: Tensors,
+    *,
+    lr: float | Tensor,
+    lr_decay: float,
+    weight_decay: float,
+    eps: float,
+    maximize: bool,
+    grad_scale: Tensor | None = None,
+    found_inf: Tensor | None = None,
+) -> None:
+    for i, param in enumerate(params):
+        grad = _gradient(grads[i], param, weight_decay, maximize, grad_scale, found_inf)
+        total, rate = sums[i].addcmul(grad, grad), lr / (1 + (steps[i].double() - 1) * lr_decay)
+        _assign(sums[i], total, found_inf)
+        _assign(param, param - rate * grad / (total.sqrt() + eps), found_inf)
+
+
+def unscale(grads: Tensors, found_inf: Tensor, inverse_scale: Tensor) -> None:
+    for grad in grads:
+        found_inf.masked_fill_(~grad.isfinite().all(), 1)
+        grad.mul_(inverse_scale.reshape(()))
+
+
+def update_scale(scale: Tensor, streak: Tensor, found_inf: Tensor, growth: float, backoff: float, interval: int) -> Any:
+    overflowed, due, grown = found_inf.reshape(()) != 0, streak + 1 == interval, scale * growth
+    streak.copy_(torch.where(overflowed | due, 0, streak + 1))
+    return scale.copy_(torch.where(overflowed, scale * backoff, torch.where(due & grown.isfinite(), grown, scale)))
+
+
+_UPDATES: dict[Any, Callable[..., Any]] = {
+    aten._fused_adam_: functools.partial(adam, False),
+    aten._fused_adamw_: functools.partial(adam, True),
+    aten._fused_adagrad_: adagrad,
+    aten._fused_sgd_: sgd,
+}
+KERNELS: dict[Op, Callable[..., Any]] = {
+    aten._amp_foreach_non_finite_check_and_unscale_.default: unscale,
+    aten._amp_update_scale_.default: update_scale,
+    **{op: update for packet, update in _UPDATES.items() for op in (packet.default, packet.tensor_lr)},
+}

@@ -1,0 +1,174 @@
+"""A plan is all the work for one signature of one op, done once: a traced function, and where its results go.
+
+The function takes whole storages. It reads each argument's view, applies the rule, and writes mutated arguments back
+through their views, so that a call is one entry on the tape however its arguments are strided.
+"""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import torch
+from jax import Array
+
+from lazyhlo.frontend.torch.aten import checks
+from lazyhlo.frontend.torch.aten.table import Cast, NotRecordable, Spec, convert, math_dtype
+from lazyhlo.frontend.torch.dispatch.modes import Mode
+from lazyhlo.frontend.torch.dispatch.recorder import Traced
+from lazyhlo.frontend.torch.dispatch.results import UNKNOWN, layout_like, meta_arguments, meta_result
+from lazyhlo.frontend.torch.dispatch.signatures import (
+    DESCRIPTIVE,
+    Call,
+    DeviceTensor,
+    HostTensor,
+    Number,
+    Operand,
+    Operator,
+    operands_of,
+    substitute,
+)
+from lazyhlo.frontend.torch.tensor import strides
+from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype, torch_dtype
+from lazyhlo.frontend.torch.tensor.strides import Layout, contiguous_strides, layout_of
+
+_UNCAST = frozenset({"index", "indices", "mask", "condition"})
+
+
+@dataclass(slots=True)
+class Plan:
+    """The function takes the operands, then a seed if `seeded`.
+
+    It gives the new results, then the written storages, then a condition for each of `failures`.
+    """
+
+    function: Traced
+    seeded: bool
+    # Each result's layout, or None for a result that is None.
+    results: Sequence[Any]
+    returns_tuple: bool
+    writes: Sequence[str]
+    failures: list[checks.Failure]
+    # Whether all that it does is to make one tensor, or to update one in place.
+    is_simple: bool
+
+
+def make_plan(operator: Operator, call: Call, mode: Mode) -> Plan:
+    """Raises NotRecordable if the op has to run on CPU."""
+    function = _Function(operator, call)
+    operands, seeded = list(operands_of(call)), operator.takes("seed")
+    integers = seeded + sum(isinstance(operand, DeviceTensor) and bool(operand.sliding) for operand in operands)
+    types = [operand.operand_type for operand in operands] + [Spec((), jnp.dtype("int64"))] * integers
+    traced = mode.trace(function.compute, types, operator.name)
+    results, writes, failures = function.results, function.writes, function.failures
+    simple = len(results) + len(writes) == 1 and not (function.returns_tuple or seeded or failures or None in results)
+    return Plan(traced, seeded, results, function.returns_tuple, writes, failures, simple)
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _fit(value: Any, shape: Sequence[int], dtype: torch.dtype) -> Array:
+    value = convert(value, numpy_dtype(dtype))
+    if _squeezed(value.shape) != _squeezed(shape):
+        raise NotRecordable
+    return value.reshape(shape)
+
+
+class _Function:
+    """The JAX function of a plan. Tracing it also fills in what only the rule knows."""
+
+    def __init__(self, operator: Operator, call: Call) -> None:
+        self.operator, self.rule, self.call = operator, operator.rule, call
+        meta = meta_result(operator, call)
+        self.expected: tuple[Any, ...] = () if meta is UNKNOWN else _as_tuple(meta)
+        self.returns_tuple = isinstance(meta, tuple | list)
+        self.results: list[Layout | None] = []
+        self.writes: list[str] = []
+        self.failures: list[checks.Failure] = []
+
+    def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        remaining = iter(inputs)
+        bases = [next(remaining) for _ in operands_of(self.call)]
+        seed = next(remaining).astype(jnp.uint64) if self.operator.takes("seed") else None
+        out = self._first_result()
+        dtype, pending = self._operand_dtype(out), iter(bases)
+        sources: dict[str, tuple[DeviceTensor, Array, strides.Offset | None]] = {}
+
+        def load(name: str, operand: Operand) -> Array:
+            value = next(pending)
+            if isinstance(operand, DeviceTensor):
+                offset = strides.Offset(operand.sliding, next(remaining)) if operand.sliding else None
+                sources[name] = operand, value, offset
+                value = strides.read(value, operand.layout, operand.view, offset)
+            elif isinstance(operand, HostTensor):
+                value = convert(value, numpy_dtype(operand.view.dtype))
+            return value if dtype is None or name in _UNCAST or name in self.rule.uncast else convert(value, dtype)
+
+        arguments = {**self.operator.defaults, **substitute(self.call, load)}
+        with checks.collecting() as (conditions, failures):
+            values, updates = self._apply_rule(arguments, out=out, seed=seed)
+        if self.operator.in_place:
+            values, updates = values[:0], {self.call[0][0]: values[0]}
+        outputs = self._new_results(values)
+        self.writes = list(updates)
+        for name, value in updates.items():
+            tensor, base, offset = sources[name]
+            value = _fit(value, tensor.view.shape, tensor.view.dtype)
+            outputs.append(strides.write(base, tensor.layout, tensor.view, value, offset))
+        self.failures = [checks.Failure(error, f"{self.operator.name}: {message}") for error, message in failures]
+        return (*outputs, *conditions)
+
+    def _first_result(self) -> Spec | None:
+        """Without a meta kernel, the first tensor among the arguments stands in."""
+        views = (operand.view for operand in operands_of(self.call) if not isinstance(operand, Number))
+        first = next((result for result in (*self.expected, *views) if result is not None), None)
+        return None if first is None else Spec(tuple(first.shape), numpy_dtype(first.dtype))
+
+    def _operand_dtype(self, out: Spec | None) -> Any:
+        if self.rule.cast is Cast.COMMON:
+            return numpy_dtype(torch.result_type(*meta_arguments(self.call[:2]).values()))
+        if self.rule.cast is Cast.NONE or out is None:
+            return None
+        return math_dtype(out.dtype) if self.rule.cast is Cast.MATH else out.dtype
+
+    def _apply_rule(self, arguments: dict[str, Any], **offered: Any) -> tuple[tuple[Any, ...], dict[str, Array]]:
+        if self.expected and all(result is not None and result.numel() == 0 for result in self.expected):
+            return tuple(jnp.zeros(result.shape) for result in self.expected), {}
+        first = next(iter(arguments.values()))
+        if "dim" in arguments and isinstance(first, Array):
+            tensors = [name for name, value in self.call if isinstance(value, DeviceTensor | HostTensor)]
+            arguments |= {name: jnp.atleast_1d(arguments[name]) for name in tensors}
+            if isinstance(arguments["dim"], int):
+                arguments["dim"] %= max(first.ndim, 1)
+        positional = [value for name, value in arguments.items() if name not in DESCRIPTIVE]
+        kinds = [parameter.kind for parameter in inspect.signature(self.rule.function).parameters.values()]
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            del positional[sum(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds) :]
+        returned = self.rule.function(*positional, **{k: v for k, v in offered.items() if self.operator.takes(k)})
+        self.returns_tuple |= not self.expected and isinstance(returned, tuple | list)
+        values = _as_tuple(returned)
+        count = len(values) - len(self.rule.mutates)
+        updates = zip(self.rule.mutates, values[count:], strict=True)
+        return values[:count], {name: value for name, value in updates if value is not arguments[name]}
+
+    def _new_results(self, values: Sequence[Any]) -> list[Array]:
+        self.results, outputs = [], []
+        known = self.expected[:1] if self.rule.scratch else self.expected
+        for position, value in enumerate(values):
+            if value is None or (position < len(known) and known[position] is None):
+                self.results.append(None)
+                continue
+            if position < len(known):
+                layout = layout_like(known[position])
+            else:
+                layout = layout_of(value.shape, contiguous_strides(value.shape), torch_dtype(value.dtype))
+            self.results.append(layout)
+            outputs.append(_fit(value, layout.shape, layout.dtype))
+        return outputs

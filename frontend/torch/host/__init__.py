@@ -1,0 +1,1 @@
+"""What the device registers with PyTorch and its libraries, or patches in them."""

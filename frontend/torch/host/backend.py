@@ -1,0 +1,68 @@
+"""Importing this gives PyTorch the device's kernels."""
+
+from typing import Any, NoReturn
+
+import torch
+
+from lazyhlo.frontend.torch.dispatch import recorder, routing
+from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
+from lazyhlo.frontend.torch.errors import DeviceError
+from lazyhlo.frontend.torch.host import autocast, device_module, forks, hub_kernels, serialization
+from lazyhlo.frontend.torch.host.torch_adapter import (
+    DEVICE,
+    NAME,
+    hide_from_dynamo,
+    print_from_cpu,
+    serve_accelerator_calls,
+)
+
+
+def device() -> torch.device:
+    """The lazyhlo device. Its name, "lazyhlo", works as well."""
+    # With threads, autograd hands each backward pass to a worker, which doubles the cost of recording it. The engine
+    # also starts its workers only once, so a process that has already run a backward pass has none for this device.
+    torch.autograd.set_multithreading_enabled(False)
+    hub_kernels.introduce_device()
+    return DEVICE
+
+
+def sync(*, wait: bool = False) -> None:
+    """End the step: compute every live tensor in one execution, which reuses the buffers that nothing needs any more.
+
+    The execution runs in the background unless `wait` is set.
+    """
+    forks.require_open()
+    recorder.mark_step()
+    if wait:
+        recorder.wait()
+
+
+def _can_share_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Lets `Module.to` keep its `Parameter` objects, so tied weights stay tied and optimisers keep their state."""
+    # A model is on its way to the device, so the library that made it is loaded by now.
+    hub_kernels.introduce_device()
+    return all(x.layout == torch.strided and x.device.type in ("cpu", NAME) for x in (tensor, other))
+
+
+def _refuse_sparse(*_args: Any, **_kwargs: Any) -> NoReturn:
+    raise DeviceError("the lazyhlo device has no sparse tensors; an embedding needs sparse=False")
+
+
+# A library's kernels are registered for as long as the object lives.
+_aten, _every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+for _op, _kernel in routing.kernels():
+    hide_from_dynamo(_kernel)
+    _aten.impl(_op, _kernel, "PrivateUse1")
+hide_from_dynamo(sync)
+for _key in ("PrivateUse1", "AutogradPrivateUse1"):
+    _aten.impl("_has_compatible_shallow_copy_type", _can_share_data, _key)
+# PyTorch asks the outside device for pinned memory, as in `DataLoader(pin_memory=True)`. Any memory will do.
+_aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
+_every_op.fallback(run_on_cpu, "PrivateUse1")
+_every_op.fallback(_refuse_sparse, "SparsePrivateUse1")
+autocast.register(_aten, _every_op)
+serialization.register()
+forks.register()
+print_from_cpu()
+serve_accelerator_calls(device_module.synchronize)
+device()

@@ -1,0 +1,1 @@
+"""The device's tensors: storages, views, copies and random state."""

@@ -1,0 +1,39 @@
+"""Tensors on the device: plain `torch.Tensor`s over a storage that holds a node instead of memory.
+
+PyTorch keeps a storage's Python object for as long as any tensor uses it. The device gives that object two attributes:
+`node`, its value, which it thereby keeps live, and `layout`, which says how that value would lie in memory.
+"""
+
+from typing import Any
+
+import torch
+
+from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, create_tensor, restride, storage_at, swap_memory
+from lazyhlo.frontend.torch.tensor.strides import Layout, View
+
+
+def new_tensor(layout: Layout, node: Any) -> torch.Tensor:
+    tensor = create_tensor(layout.shape, layout.dtype)
+    storage = tensor.untyped_storage()
+    # Libraries tell storages apart by address and size. This address is unique, and no process can map it.
+    swap_memory(storage, storage_at(id(storage) << 14 | 1 << 62, DEVICE, layout.nbytes))
+    storage.layout = layout
+    storage.node = node
+    return tensor if layout.is_row_major else restride(tensor, layout.shape, layout.strides, 0)
+
+
+def view_of(tensor: torch.Tensor, view: View) -> torch.Tensor:
+    """Another tensor over the same storage."""
+    if view.dtype != tensor.dtype:
+        tensor = torch.empty(0, dtype=view.dtype, device=tensor.device).set_(tensor.untyped_storage())
+    tensor = restride(tensor, view.shape, view.strides, view.offset - tensor.storage_offset())
+    tensor = tensor.conj() if view.conjugated != tensor.is_conj() else tensor
+    return torch.ops.aten._neg_view(tensor) if view.negated != tensor.is_neg() else tensor
+
+
+def replace_contents(storage: torch.UntypedStorage, source: torch.UntypedStorage) -> None:
+    address = storage.data_ptr()
+    # PyTorch swaps sizes only to or from zero.
+    for nbytes in (0, source.nbytes()):
+        swap_memory(storage, storage_at(address, DEVICE, nbytes))
+    storage.layout, storage.node = source.layout, source.node

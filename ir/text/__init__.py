@@ -1,0 +1,1 @@
+"""Lazy text: reading it and writing it."""

@@ -1,0 +1,1 @@
+"""Reading StableHLO, bytecode and HLO into the lazy dialect."""

@@ -1,0 +1,1 @@
+"""What runs passes: the manager, the registry, the rewrite driver, dumps and plug-ins."""

@@ -1,0 +1,191 @@
+"""The passes and pipelines by name: lazyhlo's own, those of loaded files, and those of installed packages."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from xdsl.passes import ModulePass
+
+from lazyhlo.ir.errors import Error
+from lazyhlo.ir.op import RECORDS
+from lazyhlo.passes.alias_buffers import AliasBuffers
+from lazyhlo.passes.canonicalize import Canonicalize
+from lazyhlo.passes.cse import CommonSubexpressionElimination
+from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.erase_shapes import EraseShapes
+from lazyhlo.passes.fit_memory import FitMemory
+from lazyhlo.passes.framework.outside_code import describe_failure, is_library, source_file
+from lazyhlo.passes.guard_xla import GuardXla
+from lazyhlo.passes.infer_shapes import InferShapes
+from lazyhlo.passes.inline import Inline
+from lazyhlo.passes.place_memory import PlaceMemory
+from lazyhlo.passes.tuplify_params import TuplifyParams
+
+ENTRY_POINT_GROUP = "lazyhlo.plugins"
+LOWERING = "lower-to-stablehlo"
+DEFAULT = "default"
+
+BUILT_IN: dict[str, type[ModulePass]] = {
+    pass_.name: pass_
+    for pass_ in (
+        InferShapes,
+        EraseShapes,
+        Inline,
+        Canonicalize,
+        CommonSubexpressionElimination,
+        DeadCodeElimination,
+        PlaceMemory,
+        FitMemory,
+        AliasBuffers,
+        TuplifyParams,
+        GuardXla,
+    )
+}
+
+_NAME = re.compile(r"[A-Za-z0-9_-]*[A-Za-z_][A-Za-z0-9_-]*")
+_BUILT_IN_RECORDS = {name: record for name, record in RECORDS.items() if is_library(record.__module__)}
+# A name stands for a pass class or for a pipeline, and comes with the file that defines it.
+_outside: dict[str, tuple[Any, str]] = {}
+_loaded_sources: dict[str, bytes] = {}
+_installed_packages: set[str] = set()
+
+
+def find(name: str) -> Any:
+    """A pass class, the text or list of a named pipeline, or None."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name not in _outside:
+        load_installed()
+    return _outside.get(name, (None,))[0]
+
+
+def known_names() -> dict[str, Any]:
+    load_installed()
+    return BUILT_IN | {name: value for name, (value, _) in _outside.items()}
+
+
+def is_built_in(pass_: ModulePass) -> bool:
+    return type(pass_).__module__.startswith("lazyhlo.")
+
+
+def files_to_load(pass_: ModulePass) -> list[str]:
+    """What another process must `--load` to know this pass, and the outside ops that this one knows."""
+    records = [record for record in RECORDS.values() if not is_library(record.__module__)]
+    classes = [*records, *([] if is_built_in(pass_) else [type(pass_)])]
+    files = [
+        source_file(class_) for class_ in classes if class_.__module__.partition(".")[0] not in _installed_packages
+    ]
+    return list(dict.fromkeys([*_loaded_sources, *filter(None, files)]))
+
+
+def load_plugin(path: str | os.PathLike[str]) -> None:
+    """Run a Python file, and register the passes, the ops and the `PIPELINES` that it defines."""
+    file = os.fspath(path)
+    try:
+        source = Path(file).read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot load {file}: {getattr(error, 'strerror', None) or error}") from None
+    absolute = os.path.abspath(file)
+    if _loaded_sources.get(absolute) == source:
+        return
+    try:
+        module = _execute(Path(absolute), source)
+    except (Exception, SystemExit) as error:
+        reason, position = describe_failure(error)
+        raise Error(f"cannot load {file}: {reason}", position) from error
+    finally:
+        replaced = [name for name, record in _BUILT_IN_RECORDS.items() if RECORDS[name] is not record]
+        RECORDS.update(_BUILT_IN_RECORDS)
+    if replaced:
+        raise Error(f"{file} defines the op {replaced[0]}, which lazyhlo has; give it another name")
+    _register(vars(module).values(), getattr(module, "PIPELINES", {}), absolute)
+    _loaded_sources[absolute] = source
+
+
+@cache
+def load_installed() -> None:
+    """Only a name that is not known otherwise asks for this, so a plug-in costs nothing until it is used."""
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            target = entry.load()
+            values = vars(target).values() if isinstance(target, ModuleType) else [target]
+            _register(values, getattr(target, "PIPELINES", {}), source_file(target) or entry.value)
+            _installed_packages.add(entry.module.partition(".")[0])
+        except (Exception, SystemExit) as error:
+            warnings.warn(f"the plug-in '{entry.name}' is left out: {describe_failure(error)[0]}", stacklevel=1)
+
+
+def _execute(path: Path, source: bytes) -> ModuleType:
+    root, parts = path.parent, [] if path.name == "__init__.py" else [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    importlib.invalidate_caches()
+    name = ".".join(parts)
+    if not _imports_as(name, path):
+        name = f"lazyhlo_plugin_{len(_loaded_sources)}"
+    # Running a file again that another has imported would define each of its ops twice.
+    if name in sys.modules and str(path) not in _loaded_sources:
+        return sys.modules[name]
+    module = ModuleType(name)
+    module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
+    if path.name == "__init__.py":
+        module.__package__, module.__path__ = name, [str(path.parent)]
+    sys.modules[name] = module
+    try:
+        # Python's bytecode cache misses an edit of the same length within the same second.
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _imports_as(name: str, path: Path) -> bool:
+    if name in sys.modules:
+        origin = getattr(sys.modules[name], "__file__", None)
+    else:
+        try:
+            origin = getattr(importlib.util.find_spec(name), "origin", None)
+        except (ImportError, ValueError):
+            return False
+    return bool(origin) and os.path.realpath(str(origin)) == os.path.realpath(path)
+
+
+def _register(values: Iterable[Any], pipelines: Any, file: str) -> None:
+    if not isinstance(pipelines, Mapping):
+        raise Error(f"PIPELINES in {file} must be a dict from a name to a pipeline")
+    found = [(value.name, value, source_file(value) or file) for value in values if _is_outside_pass(value)]
+    found += [(name, pipeline, file) for name, pipeline in pipelines.items()]
+    added: dict[str, tuple[Any, str]] = {}
+    for name, value, origin in found:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise Error(f"{origin} uses the name {name!r}, but a pipeline can spell only letters, digits, - and _")
+        if name in (*BUILT_IN, LOWERING, DEFAULT):
+            raise Error(f"{origin} defines '{name}', which lazyhlo has; give it another name")
+        earlier, earlier_origin = added.get(name) or _outside.get(name) or (value, origin)
+        if earlier is not value and (name in added or earlier_origin != origin):
+            raise Error(f"'{name}' is defined twice, in {earlier_origin} and in {origin}")
+        added[name] = (value, origin)
+    _outside.update(added)
+
+
+def _is_outside_pass(value: Any) -> bool:
+    if not (inspect.isclass(value) and issubclass(value, ModulePass)):
+        return False
+    # An abstract class that is no base has a misspelt method, which is better said than that its name is unknown.
+    if inspect.isabstract(value) and value.__subclasses__():
+        return False
+    return "name" in vars(value) and not is_library(value.__module__)

@@ -1,0 +1,50 @@
+"""A file with the IR that a pass went wrong on, and the one command that replays it."""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from lazyhlo.ir.text.printer import print_module
+from lazyhlo.passes.framework.registry import files_to_load
+from lazyhlo.passes.pipeline import show_pass
+
+_chosen_path: ContextVar[str | None] = ContextVar("reproducer", default=None)
+
+
+@contextmanager
+def reproducers_at(path: str | None) -> Iterator[None]:
+    """Without a path, a reproducer is a new file in the folder for temporary files."""
+    token = _chosen_path.set(path)
+    try:
+        yield
+    finally:
+        _chosen_path.reset(token)
+
+
+def write_reproducer(
+    before: ModuleOp, pass_: ModulePass, command: str = "lazyhlo-opt", flags: Sequence[str] = ()
+) -> str:
+    """Gives the lines to add to the error."""
+    loads = [word for file in files_to_load(pass_) for word in ("--load", file)]
+    words = shlex.join([*loads, "-p", show_pass(pass_), *flags])
+    comment = "".join(f"// {line}\n" for line in f"RUN: {command} %s {words.replace('%', '%%')}".splitlines())
+    path = _chosen_path.get()
+    try:
+        if path is None:
+            descriptor, path = tempfile.mkstemp(
+                ".mlir", f"lazyhlo-reproducer-{re.sub(r'[^A-Za-z0-9_-]', '_', pass_.name)}-"
+            )
+            os.close(descriptor)
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(comment + print_module(before, locations=True))
+    except OSError as error:
+        return f"\nnote: no reproducer could be written: {error.strerror}"
+    replay = f"{command} {shlex.quote(path)} {words}"
+    return f"\nnote: the reproducer {path} holds the IR before the pass; replay it with:\n  {replay}"

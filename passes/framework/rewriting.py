@@ -1,0 +1,70 @@
+"""One forward sweep that replaces ops.
+
+xDSL rebuilds an op's whole operand tuple for each use that it replaces, which is quadratic in the results of a
+training step. Here each op's operands are set once, when the sweep reaches it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from xdsl.ir import Block, SSAValue
+
+from lazyhlo.ir import ops
+from lazyhlo.ir.functions import GraphOp
+from lazyhlo.ir.op import LazyOp
+from lazyhlo.ir.result_spaces import stated_space
+from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, ops_of, replace_operands
+
+# Gives the values that replace the op's results, or None to keep the op.
+Rewrite = Callable[[Any], Sequence[SSAValue] | None]
+
+
+def sweep(block: Block, rewrite: Rewrite) -> int:
+    """Apply `rewrite` to each op, after those in its regions. Gives the number of ops replaced."""
+    return _sweep(block, rewrite, {})
+
+
+def _sweep(block: Block, rewrite: Rewrite, replaced: dict[SSAValue, SSAValue]) -> int:
+    changes, are_all_kept = 0, replaced.keys().isdisjoint
+    for op in ops_of(block):
+        if replaced and not are_all_kept(operands_of(op)):
+            replace_operands(op, replaced)
+        for region in op.regions:
+            changes += _sweep(region.block, _keep if has_fixed_regions(op) else rewrite, replaced)
+        values = rewrite(op)
+        if values is not None:
+            replaced.update(zip(op.results, values, strict=True))
+            erase_op(op)
+            changes += 1
+    return changes
+
+
+def _keep(op: LazyOp) -> None:
+    return None
+
+
+def has_fixed_regions(op: LazyOp) -> bool:
+    """Whether the op may depend on which ops its regions hold, and not only on what they compute."""
+    return isinstance(op, ops.OpaqueOp | ops.AsyncStartOp)
+
+
+@contextmanager
+def keeping_result_spaces(graph: GraphOp) -> Iterator[None]:
+    """A result that names no space has that of its value, so it would move if a host value came to stand in for it."""
+    spaces = [stated_space(value, graph) for value in graph.returned]
+    yield
+    ports = tuple(
+        port if port.memory or stated_space(value, graph) == space else replace(port, memory=space)
+        for port, value, space in zip(graph.signature.results, graph.returned, spaces, strict=True)
+    )
+    graph.update_signature(results=ports)
+
+
+def insert_before(anchor: LazyOp, record: type[LazyOp], *operands: SSAValue, **fields: Any) -> Sequence[SSAValue]:
+    """Build an op just before `anchor`, with its location, and give the results."""
+    op = record.build(*operands, location=anchor.location, **fields)
+    assert anchor.parent is not None
+    anchor.parent.insert_op_before(op, anchor)
+    return op.results

@@ -1,0 +1,1 @@
+"""The recorder: the tape of pending ops, steps, and the caches that serve them."""

@@ -1,0 +1,148 @@
+"""From a step's graph to its executable: out of memory, off the disk, or through the compiler."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jaxlib
+from xdsl.dialects.builtin import ModuleOp
+
+import lazyhlo
+from lazyhlo import ir, lowering, passes, runtime
+from lazyhlo.ir.errors import Error
+from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
+from lazyhlo.passes.framework.manager import run_passes
+from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.compiler import Builder, compile_in_place
+from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.lazy import disk_cache
+from lazyhlo.runtime.lazy.callbacks import Callbacks
+from lazyhlo.runtime.lazy.configuration import Settings
+from lazyhlo.runtime.lazy.lru import Recent
+from lazyhlo.runtime.lazy.metrics import TOTALS
+from lazyhlo.runtime.lazy.replays import Replay, ReplayRecorder, digest_of, outside_spans
+from lazyhlo.runtime.targets import Target
+
+
+class Program(NamedTuple):
+    executable: Executable
+    callbacks: Callbacks
+    replays: Sequence[Replay] = ()
+    """The executable is right for the graph only while these hold."""
+
+
+_PROGRAMS = Recent[Program]()
+
+
+def program_for(
+    module: ModuleOp,
+    functions: Sequence[Callable[..., Any]],
+    keepalives: Sequence[object],
+    target: Target,
+    settings: Settings,
+) -> tuple[Program, bool]:
+    """The program for `module`, which is used up, and whether it had to be compiled.
+
+    `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
+    Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
+    """
+    passes, dumps = settings.pipeline.passes, settings.dumps
+    early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
+    done = max(early.indices, default=-1) + 1
+    callbacks = Callbacks(functions)
+    is_dumped = dumps != DumpOptions()
+
+    def compiled(first: int) -> Executable:
+        dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and _new_folder(dumps.dump_dir)))
+        run_passes(module, passes[first:done], [early, dumper])
+        builder = Builder(target, [late, dumper], callbacks.entry_points, keepalives)
+        executable = compile_in_place(module, passes[done:], builder, settings.memory_budget)
+        dumper.finish(module)
+        late.replays = {graph: replay for graph, replay in late.replays.items() if graph is executable.graph}
+        # The graph is ten times the size of its text, and no step looks at it again.
+        executable.graph = None
+        TOTALS["compiles"] += 1
+        return executable
+
+    # A pass after `fit-memory` has no input until a plan is compiled, and a dump has to show one whole compilation.
+    if late.indices or (early.indices and is_dumped):
+        return Program(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
+    run_passes(module, passes[:done], [early])
+    replays = [*early.replays.values()]
+    options = jax_adapter.compile_options(target.devices[:1], False, (), {}).SerializeAsString()
+    source = (replays[0].digest if replays else digest_of(module), repr(passes[done:]), settings.memory_budget, options)
+    key = (source, tuple(functions), target, settings.cache_dir, dumps)
+    if program := _PROGRAMS.get(key):
+        TOTALS["cache_hits"] += 1
+        return program._replace(replays=replays), False
+    # Addresses and a TPU's callbacks mean nothing to another process. A dump shows the passes, so they must run.
+    is_of_this_process = keepalives or (functions and target.platform == "tpu")
+    folder = None if is_of_this_process or is_dumped or target.is_compile_only else settings.cache_dir
+    name = _file_name(source, target) if folder else ""
+    executable = _load(folder, name, target, callbacks) if folder else None
+    is_new = executable is None
+    if executable is None:
+        executable = compiled(done)
+        if folder:
+            # jaxlib cannot serialise every executable. Such a one is compiled again by the next process.
+            with contextlib.suppress(Error):
+                disk_cache.store(folder, name, executable.serialize(), settings.cache_dir_size)
+    else:
+        TOTALS["cache_hits"] += 1
+    return _PROGRAMS.put(key, Program(executable, callbacks), settings.cache_size)._replace(replays=replays), is_new
+
+
+def _new_folder(parent: str) -> str:
+    """Each compilation dumps into a folder of its own, also when several processes share `parent`."""
+    try:
+        os.makedirs(parent, exist_ok=True)
+        for number in count(len(os.listdir(parent))):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder := os.path.join(parent, f"graph-{number:03}"))
+                break
+    except OSError as error:
+        raise Error(f"cannot write a dump into {parent}: {error.strerror}") from None
+    return folder
+
+
+def _load(folder: str, name: str, target: Target, callbacks: Callbacks) -> Executable | None:
+    data = disk_cache.load(folder, name)
+    try:
+        return Executable.deserialize(data, target, callbacks.entry_points) if data else None
+    except Error:
+        return None
+
+
+def _file_name(source: Hashable, target: Target) -> str:
+    """A device's `repr` says where in the topology it is."""
+    devices = [(device, device.device_kind, device.client.platform_version) for device in target.devices]
+    parts = (source, target.name, devices, target.devices[0].client.process_index(), _installation())
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+
+
+def compiler_sources() -> list[Path]:
+    return sorted(path for layer in (ir, passes, lowering, runtime) for path in Path(layer.__path__[0]).rglob("*.py"))
+
+
+@cache
+def _installation() -> str:
+    """All else that an executable depends on. XLA compiles for the instructions that this very CPU has."""
+    digest = hashlib.sha256()
+    for path in compiler_sources():
+        digest.update(path.read_bytes())
+    try:
+        features = re.findall(r"(?m)^(?:flags|Features)\s*:.*", Path("/proc/cpuinfo").read_text())[:1]
+    except OSError:
+        features = [platform.processor()]
+    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
+    versions = (lazyhlo.__version__, jax.__version__, jaxlib.__version__)
+    return repr((digest.hexdigest(), versions, platform.system(), platform.machine(), features, flags))

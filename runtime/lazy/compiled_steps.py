@@ -1,0 +1,261 @@
+"""A plan is a compiled step, together with which nodes feed it and which nodes it fills in."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import jax
+import numpy as np
+
+from lazyhlo.ir.errors import Error, Position
+from lazyhlo.ir.xdsl_adapter import paused_gc
+from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.arguments import await_array, move, put
+from lazyhlo.runtime.lazy import recompiles
+from lazyhlo.runtime.lazy.assembly import Layout, assemble
+from lazyhlo.runtime.lazy.cache import program_for
+from lazyhlo.runtime.lazy.callbacks import Report
+from lazyhlo.runtime.lazy.configuration import Settings
+from lazyhlo.runtime.lazy.fragments import keepalives_of
+from lazyhlo.runtime.lazy.metrics import TOTALS
+from lazyhlo.runtime.lazy.nodes import FINISHED, Blame, Node, buffer_origin
+from lazyhlo.runtime.lazy.precautions import Precautions
+from lazyhlo.runtime.lazy.replays import outside_spans
+from lazyhlo.runtime.lazy.scalars import ScalarVector
+from lazyhlo.runtime.lazy.step_mesh import Grid, familiar_shardings, grid_of
+from lazyhlo.runtime.lazy.structure import Structure, picker
+from lazyhlo.runtime.room import (
+    AllocationError,
+    RunError,
+    has_room,
+    is_rationed,
+    require_room,
+    run_error,
+    translating_xla,
+)
+from lazyhlo.runtime.targets import as_target
+
+_Nodes = Sequence[Node]
+_value, _token_of = attrgetter("value"), methodcaller("consume_token")
+_XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
+# For each device, beyond the compiler's figures: glibc maps 64 MiB for a thread's heap, and 8 for its stack.
+_MARGIN_BYTES = 96 * 2**20
+
+
+class Plan:
+    def __init__(
+        self,
+        structure: Structure,
+        layout: Layout,
+        positions: Sequence[Position | None],
+        grid: Grid | None,
+        settings: Settings,
+    ) -> None:
+        self.structure, self.layout, self.positions = structure, layout, positions
+        target = as_target(settings.target)
+        if grid:
+            _check_platform(grid, settings)
+            target = target.on(target.first(grid.mesh.size) if target.is_compile_only else grid.devices)
+        with paused_gc():
+            module, callbacks = assemble(structure, layout, positions, grid, settings.platform)
+            self.callers = [node for node, _ in callbacks]
+            # An outside pass may count on a kernel having the operands that it was called with.
+            may_carry = not any(outside_spans(settings.pipeline.passes))
+            self.precautions = (
+                Precautions(module, structure, layout, self.callers, grid, may_carry) if callbacks else None
+            )
+            keepalives = keepalives_of(structure.origins, settings.platform)
+            program, is_new = program_for(module, [function for _, function in callbacks], keepalives, target, settings)
+        self.replays = program.replays
+        digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
+        recompiles.note(recompiles.Sketch(structure, layout, positions, settings, digests, jax_settings), is_new)
+        self.executable = executable = program.executable
+        self.running = program.callbacks.running
+        self.vectors: list[ScalarVector] = []
+        if target.is_compile_only:
+            return
+        origins = structure.origins
+        self.buffers, self.results = picker(layout.buffers), picker(layout.results)
+        wanted = executable.parameter_shardings
+        self.moves = [
+            (parameter, wanted[parameter])
+            for parameter, index in enumerate(layout.buffers)
+            if not _is_in_place(origins[index], wanted[parameter])
+        ]
+        self.vectors = [
+            ScalarVector(elements, dtype, sharding)
+            for (dtype, elements), sharding in zip(layout.scalars.items(), wanted[len(layout.buffers) :], strict=True)
+        ]
+        shardings = familiar_shardings(executable.result_shardings, layout.result_types, origins, grid)
+        self.origins = [buffer_origin(*pair, True) for pair in zip(layout.result_types, shardings, strict=True)]
+        self.donated = {index for index, port in enumerate(executable.interface.parameters) if port.alias is not None}
+        self.effects = [index for index in structure.order if origins[index].has_effects]
+        # A parameter that is moved is copied on the way, so its node keeps its buffer.
+        self.consumed = self.donated.difference(parameter for parameter, _ in self.moves)
+        self.borrowed = [parameter for parameter, index in enumerate(layout.buffers) if not origins[index].owned]  # type: ignore[attr-defined]
+        self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
+
+    def is_current(self, settings: Settings) -> bool:
+        """Whether the outside passes still make the same of this step."""
+        return not self.replays or all(replay.holds_for(settings.pipeline.passes) for replay in self.replays)
+
+    def load_scalars(self, nodes: list[Node]) -> bool:
+        """False if the plan counts on some of them being equal, and they are not."""
+        return all(vector.load(nodes) for vector in self.vectors) if self.vectors else True
+
+    def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
+        """Start the step on the scalars last loaded, and give its results their buffers.
+
+        A step that could fail is waited for, so a node only gets a buffer that will be filled. If it does fail, the
+        nodes without a right value stay pending, and `blame` gets the error of each node whose callback raised.
+        """
+        executable = self.executable
+        if executable.target.is_compile_only:
+            raise Error(f"the step was compiled for {executable.target.name}, a compile-only target, and cannot run")
+        arguments = list(map(_value, self.buffers(nodes)))
+        for parameter in self.borrowed:
+            await_array(arguments[parameter], "a JAX array that a lazy tensor was made from")
+        for parameter, sharding in self.moves:
+            arguments[parameter] = relocated(arguments[parameter], sharding, copy=parameter in self.donated)
+        for vector in self.vectors:
+            arguments.append(vector.buffer)
+        is_contested = require_room("the step", executable.new_bytes)
+        if not (is_contested or self.precautions or executable.fallible_calls):
+            return self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
+        return self._run_watched(nodes, arguments, blame)
+
+    @staticmethod
+    def _launch(launch: Callable[..., Any], arguments: list[Any], finish: Callable[[Any], _Nodes]) -> _Nodes:
+        launched: list[Any] = []
+        try:
+            try:
+                # Ctrl-C is delivered between bytecodes. Through `map`, none runs between a call and the keeping of its
+                # result, so the old buffers are never gone without the new ones being at hand.
+                launched.extend(map(launch, (arguments,)))
+                return finish(launched[0])
+            except BaseException as error:
+                if launched and not isinstance(error, _XLA_ERRORS):
+                    finish(launched[0])
+                raise
+        except _XLA_ERRORS as error:
+            raise run_error("the step failed to run", error) from None
+
+    def _finish(self, nodes: list[Node], kept: list[Any], report: Report | None, launched: Any) -> _Nodes:
+        """Hand out the results. It may be called again after an interruption, and `kept` has what it took before."""
+        if not kept:
+            kept.extend(map(launched.consume_with_handlers, (self.executable.result_handlers,)))
+            TOTALS["executions"] += 1
+            TOTALS["aliased_bytes"] += self.aliased_bytes
+        results = self.results(nodes)
+        updates: Any = zip(results, self.origins, kept[0], strict=True)
+        effects = self.effects
+        if report is not None:
+            if len(kept) == 1:
+                kept.extend(map(_token_of, (launched,)))
+            kept[1].block_until_ready()
+            jax.block_until_ready(kept[0])
+            if spoilt := self._spoilt(report):
+                updates = [
+                    each for index, each in zip(self.layout.results, updates, strict=True) if index not in spoilt
+                ]
+                effects = [index for index in effects if index not in spoilt]
+        for node, origin, buffer in updates:
+            node.origin = origin
+            node.value = buffer
+            node.operands = ()
+        for index in effects:
+            nodes[index].origin, nodes[index].value, nodes[index].operands = FINISHED, (), ()
+        return results
+
+    def _run_watched(self, nodes: list[Node], arguments: list[Any], blame: Blame) -> _Nodes:
+        report = Report(self.precautions.sites if self.precautions else ())
+        self._back_up(nodes, arguments)
+        launch = partial(self.executable.launch, with_tokens=True)
+        try:
+            self.running[:] = [report]
+            self._launch(launch, arguments, partial(self._finish, nodes, [], report))
+        except RunError:
+            self._give_up_effects(nodes, report)
+            if not report.failures:
+                raise
+        finally:
+            self._restore(nodes, report)
+            self.running.clear()
+        if not report.failures:
+            self.executable.note_success()
+            return self.results(nodes)
+        self._give_up_effects(nodes, report)
+        # A callback's traceback refers to the report.
+        failures, report.failures, report.saved = report.failures, {}, ()
+        for index, error in failures.items():
+            if not isinstance(error, Exception):
+                raise error
+            blame.setdefault(nodes[self.callers[index]], self._callback_error(index, error))
+        del failures, error
+        raise next(iter(blame.values()))
+
+    def _back_up(self, nodes: list[Node], arguments: list[Any]) -> None:
+        """Give a copy of its buffer to each donated input that a failure would cost."""
+        executable, precautions = self.executable, self.precautions
+        # With its inputs ready, XLA runs a program that has callbacks before it returns.
+        with translating_xla("the step failed to run"):
+            jax.block_until_ready(arguments)
+        margin = _MARGIN_BYTES * executable.interface.device_count + (precautions.recovery_bytes if precautions else 0)
+        parameters = self.consumed
+        if not (executable.fallible_calls or (is_rationed() and not has_room(executable.new_bytes + margin))):
+            parameters = parameters & precautions.at_risk.difference(precautions.carried) if precautions else set()
+        for parameter in parameters:
+            node = nodes[self.layout.buffers[parameter]]
+            node.value = relocated(node.value, node.origin.sharding, copy=True)
+        if parameters:
+            require_room("the step", executable.new_bytes)
+
+    def _restore(self, nodes: list[Node], report: Report) -> None:
+        """Give the inputs that a failed callback has saved their values back."""
+        for parameter, array in zip(self.precautions.carried if self.precautions else (), report.saved, strict=False):
+            node = nodes[self.layout.buffers[parameter]]
+            if node.value.is_deleted():
+                node.value = put(array, node.origin.sharding)
+
+    def _spoilt(self, report: Report) -> set[int]:
+        """The ops that need the results of a callback that failed."""
+        if not report.failures or not self.precautions:
+            return set()
+        return self.structure.dependants(self.callers[index] for index in self.precautions.givers & {*report.failures})
+
+    def _give_up_effects(self, nodes: list[Node], report: Report) -> None:
+        """Mark the effects of a failed run that may have happened, or that cannot."""
+        untouched = set(self.callers) - {self.callers[index] for index in report.called} - self._spoilt(report)
+        for index in set(self.effects) - untouched:
+            nodes[index].was_tried = True  # type: ignore[attr-defined]
+
+    def _callback_error(self, index: int, error: Exception) -> Error:
+        origin: Any = self.structure.origins[self.callers[index]]
+        caller = f"the kernel {origin.name}" if origin.is_kernel else f"a callback in {origin.name}"
+        message = error.message if isinstance(error, Error) else f"{caller} raised {type(error).__name__}: {error}"
+        kind = AllocationError if isinstance(error, MemoryError) else RunError
+        located = kind(message, self.positions[self.callers[index]])
+        located.__cause__ = None if isinstance(error, Error) else error
+        return located
+
+
+def _is_in_place(origin: Any, wanted: Any) -> bool:
+    """Shards are matched to devices by position, so the order of a mesh's devices counts."""
+    if origin.space != wanted.memory_kind:
+        return False
+    if wanted.num_devices == 1:
+        return bool(origin.sharding.device_set == wanted.device_set)
+    return grid_of(origin.sharding) == grid_of(wanted) and origin.sharding.is_equivalent_to(wanted, origin.type.rank)
+
+
+def relocated(array: Any, sharding: Any, copy: bool) -> Any:
+    if sharding.is_fully_addressable or not array.is_fully_addressable:
+        return move(array, sharding, copy=copy)
+    # Under `jax.distributed` each process has this value, and supplies it to its own devices.
+    return put(np.asarray(array), sharding)
+
+
+def _check_platform(grid: Grid, settings: Settings) -> None:
+    if ":" not in settings.target and grid.devices[0].platform != settings.platform:
+        raise Error(f"the mesh is made of {grid.devices[0].platform} devices, but the target is {settings.target}")

@@ -1,0 +1,71 @@
+"""Ending steps that the user does not end: for `auto_step`, and to bound the pending graph."""
+
+from itertools import pairwise
+
+from lazyhlo.runtime.lazy import steps
+from lazyhlo.runtime.lazy.configuration import current_settings
+from lazyhlo.runtime.lazy.loops import LoopFinder
+from lazyhlo.runtime.lazy.nodes import Node
+from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, THREAD, Tape
+
+MAX_PENDING_BYTES = 256 * 2**20
+"""Of inputs that only the pending graph still needs."""
+MIN_AUTO_STEP_OPS = 64
+MIN_FORCED_STEP_OPS = 1024
+
+
+def pace(tape: Tape, node: Node) -> None:
+    """Called when the tape has no room left, just before `node` joins it."""
+    loop = tape.loop
+    if loop is None:
+        if current_settings().auto_step:
+            # A read or `mark_step` is the better place, so a program that has them gets longer to reach the next.
+            shortest = MAX_PENDING_OPS // 4 if tape.has_stepped else MIN_AUTO_STEP_OPS
+            tape.loop = loop = LoopFinder(shortest, MAX_PENDING_OPS)
+        elif (pending := _pending_ops(tape)) < MAX_PENDING_OPS * 7 // 8:
+            tape.room = MAX_PENDING_OPS - pending - node.origin.size
+            return
+        else:
+            tape.loop = loop = LoopFinder(MIN_FORCED_STEP_OPS, MAX_PENDING_OPS)
+            _compute_in_pieces(tape, loop)
+    tape.room = 0
+    if loop.cuts_before(node):
+        if current_settings().auto_step:
+            loop.shortest = MIN_AUTO_STEP_OPS
+        steps.end_step(tape)
+
+
+def _pending_ops(tape: Tape) -> int:
+    """The largest fragment is free, so that one big jitted function never cuts its own step in two."""
+    sizes = [node.origin.size for node in steps.sweep(tape)]
+    return sum(sizes) - max(sizes, default=0)
+
+
+def _compute_in_pieces(tape: Tape, loop: LoopFinder) -> None:
+    """A loop's pieces are alike, so that one small compilation serves for all of them. The last stays pending."""
+    _cuts(tape, loop)
+    loop.rewind()
+    cuts = _cuts(tape, loop)
+    entries, effects = tape.take(), tape.take_effects()
+    done = 0
+    try:
+        for start, done in pairwise([0, *cuts]):
+            tape.entries += entries[start:done]
+            steps.end_step(tape)
+    finally:
+        tape.entries += entries[done:]
+        tape.effects += [call for call in effects if call.value is None]
+
+
+def _cuts(tape: Tape, loop: LoopFinder) -> list[int]:
+    return [index for index, node in enumerate(steps.sweep(tape)) if node.origin.size and loop.cuts_before(node)]
+
+
+def note_upload(size: int) -> None:
+    """A loop that feeds new data to a pending graph would otherwise keep every batch."""
+    tape = THREAD.tape
+    tape.uploaded += size
+    if tape.uploaded > MAX_PENDING_BYTES // 4:
+        tape.uploaded = 0
+        if steps.bytes_kept_by(tape) > MAX_PENDING_BYTES:
+            steps.end_step(tape)

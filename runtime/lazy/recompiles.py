@@ -1,0 +1,158 @@
+"""Why a step was compiled: the first difference between it and the most similar step before it."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from lazyhlo.ir.errors import Position, plural
+from lazyhlo.ir.signature import DEVICE
+from lazyhlo.ir.types import show_types
+from lazyhlo.runtime.jax_adapter import COMPILE_SETTINGS
+from lazyhlo.runtime.lazy.assembly import Layout
+from lazyhlo.runtime.lazy.configuration import Settings
+from lazyhlo.runtime.lazy.fragments import Fragment
+from lazyhlo.runtime.lazy.nodes import Buffer, Result
+from lazyhlo.runtime.lazy.structure import Structure
+
+_SETTINGS = ("aliasing", "passes", "target", "memory_budget", "cache_dir", "dumps")
+
+
+class Sketch(NamedTuple):
+    structure: Structure
+    layout: Layout
+    positions: Sequence[Position | None]
+    settings: Settings
+    digests: Sequence[str]
+    """Of what the outside passes gave."""
+    jax_settings: Sequence[Any]
+
+
+class _Op(NamedTuple):
+    fragment: Fragment
+    position: Position | None
+    types: str
+    sources: list[str]
+    kept: list[int]
+    donated: list[bool]
+
+
+_EARLIER: deque[Sketch] = deque(maxlen=16)
+_latest: tuple[Sketch, list[Sketch]] | None = None
+
+
+def note(sketch: Sketch, was_compiled: bool) -> None:
+    global _latest
+    if was_compiled:
+        _latest = (sketch, list(_EARLIER))
+        if sketch.settings.log_recompiles and _EARLIER:
+            print(f"lazyhlo compiled again: {why_recompiled()}", file=sys.stderr)
+    _EARLIER.append(sketch)
+
+
+def why_recompiled() -> str | None:
+    """The reason for the latest compilation: the first op that differs, how, and its Python line.
+
+    None until there has been a second one.
+    """
+    if _latest is None or not _latest[1]:
+        return None
+    new, earlier = _latest
+    old = max(reversed(earlier), key=lambda sketch: _similarity(sketch, new))
+    return next(_differences(old, new))
+
+
+def _similarity(old: Sketch, new: Sketch) -> tuple[float, bool, float]:
+    def overlap(first: set[Any], second: set[Any]) -> float:
+        return len(first & second) / len(first | second)
+
+    names = [{origin.name for origin in sketch.structure.origins} for sketch in (old, new)]
+    is_same_kind = old.layout.is_barrier == new.layout.is_barrier
+    return overlap(set(old.positions), set(new.positions)), is_same_kind, overlap(*names)
+
+
+def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
+    pairs = list(enumerate(zip_longest(_ops(old), _ops(new))))
+    for number, (before, now) in pairs:
+        if now is None:
+            yield _at(before, number, f"is gone: the step now has {plural(number, 'op')}")
+        elif before is None:
+            yield _at(now, number, f"is new: the step had only {plural(number, 'op')}")
+        elif now.fragment.name != before.fragment.name:
+            yield _at(now, number, f"stands where {before.fragment.name} stood, from {before.position}")
+        elif now.types != before.types:
+            yield _at(now, number, f"takes ({now.types}), but took ({before.types})")
+        elif now.fragment is not before.fragment and _text(now.fragment, new) != _text(before.fragment, old):
+            causes = "has other static arguments, another function or other settings of JAX"
+            yield _at(now, number, f"{causes}, {_result_change(before, now)}")
+        elif now.sources != before.sources:
+            index = next(index for index, source in enumerate(now.sources) if source != before.sources[index])
+            yield _at(now, number, f"gets operand {index} from {now.sources[index]}, not from {before.sources[index]}")
+    for name in _SETTINGS:
+        if getattr(old.settings, name) != getattr(new.settings, name):
+            yield f"the setting {name} is {getattr(new.settings, name)}, but was {getattr(old.settings, name)}"
+    for name, was, value in zip(COMPILE_SETTINGS, old.jax_settings, new.jax_settings, strict=True):
+        if value != was:
+            yield f"JAX's setting {name} is {value}, but was {was}"
+    if old.layout.is_barrier != new.layout.is_barrier:
+        yield "the same ops are computed by " + (
+            "a step, not a read" if new.layout.is_barrier else "a read, not a step"
+        )
+    for number, (before, now) in pairs:
+        if now.kept != before.kept:
+            yield _at(now, number, f"has the live results {now.kept}, but had {before.kept}")
+        elif now.donated != before.donated:
+            index = next(index for index, flag in enumerate(now.donated) if flag != before.donated[index])
+            state = (
+                "can now be reused" if now.donated[index] else "is now still referred to, or is the user's JAX array"
+            )
+            yield _at(now, number, f"differs in donation: the buffer of operand {index} {state}")
+    if old.layout.scalars != new.layout.scalars:
+        yield "scalars that one line gave to many ops were all equal at first, and now differ"
+    if old.digests != new.digests:
+        yield "the step is the same as an earlier one, but an outside pass makes something else of it"
+    yield "the step is the same as an earlier one, which the cache no longer holds; cache_size sets how many it keeps"
+
+
+def _at(op: _Op, number: int, difference: str) -> str:
+    return f"{op.position}: op {number}, {op.fragment.name}, {difference}"
+
+
+def _text(fragment: Fragment, sketch: Sketch) -> tuple[str, Any]:
+    body = fragment.body(sketch.settings.platform)
+    return str(body.module), body.callbacks
+
+
+def _result_change(before: _Op, now: _Op) -> str:
+    gives, gave = show_types(now.fragment.types), show_types(before.fragment.types)
+    return "with the same result types" if gives == gave else f"and gives ({gives}), but gave ({gave})"
+
+
+def _ops(sketch: Sketch) -> list[_Op]:
+    structure, layout = sketch.structure, sketch.layout
+    origins: Sequence[Any] = structure.origins
+    results = set(layout.results)
+    ops: dict[int, _Op] = {}
+    sources: dict[int, str] = {}
+    for index in structure.order:
+        origin, operands = origins[index], structure.operands[index]
+        if isinstance(origin, Result):
+            sources[index] = f"result {origin.index} of {sources[operands[0]]}"
+            ops[operands[0]].kept.extend([origin.index] * (index in results))
+            continue
+        for operand in operands:
+            sources.setdefault(operand, f"{origins[operand].name} {len(sources)}{_place(origins[operand])}")
+        types = show_types(origins[operand].type for operand in operands)
+        donated = [operand in layout.donors for operand in operands]
+        kept = [0] * (index in results)
+        ops[index] = _Op(origin, sketch.positions[index], types, [sources[n] for n in operands], kept, donated)
+        sources[index] = f"op {len(ops) - 1}"
+    return list(ops.values())
+
+
+def _place(origin: Any) -> str:
+    if not isinstance(origin, Buffer):
+        return ""
+    space = "" if origin.space == DEVICE else f" in {origin.space}"
+    return space if origin.sharding.num_devices == 1 else f"{space} with the sharding {origin.sharding}"

@@ -108,7 +108,7 @@ def _convolution(attrs: Attrs, x: Array, kernel: Array) -> Array:
     spatial = [str(axis) for axis in range(x.ndim - 2)]
     x = _widened(x).transpose([inputs.index(label) for label in (*spatial, "b", "f")])
     kernel = _widened(kernel).transpose([weights.index(label) for label in (*spatial, "i", "o")])
-    kernel = np.flip(kernel, [axis for axis, is_flipped in enumerate(attrs.window_reversal or ()) if is_flipped])
+    kernel = np.flip(kernel, tuple(np.flatnonzero(attrs.window_reversal or ())))
     windows = slide(x.shape[:-2], kernel.shape[:-2], attrs, ("lhs_dilation", "rhs_dilation"))
     x = _padded_for(x, 0, [*windows, *(Window(size, 1, 1, 1, 1, 0, 0) for size in x.shape[-2:])])
     # Either kind of group becomes the axis before the matrices.
@@ -182,7 +182,8 @@ def _places(
     batch = indices.shape[:-1]
     spanned = [axis for axis in range(len(shape)) if axis not in (*collapsed, *batching)]
     grid = np.indices((*batch, *(sizes[axis] for axis in spanned)), sparse=True)
-    coordinates, fits = [np.zeros((), np.int64)] * len(shape), np.True_
+    coordinates: list[Array] = [np.zeros((), np.int64)] * len(shape)
+    fits: Any = np.True_
     for component, axis in enumerate(index_map):
         start = indices[..., component].astype(np.float64).reshape((*batch, *[1] * len(spanned)))
         coordinates[axis] = np.clip(start, 0, shape[axis] - sizes[axis]).astype(np.int64)
@@ -190,7 +191,7 @@ def _places(
     offsets = [(axis, grid[own - (own > vector_axis)]) for axis, own in zip(batching, index_batching, strict=True)]
     for axis, offset in [*offsets, *zip(spanned, grid[len(batch) :], strict=True)]:
         coordinates[axis] = coordinates[axis] + offset
-    flat = reduce(lambda total, pair: total * pair[0] + pair[1], zip(shape, coordinates, strict=True), 0)
+    flat: Any = reduce(lambda total, pair: total * pair[0] + pair[1], zip(shape, coordinates, strict=True), 0)
     both = np.broadcast_arrays(flat, fits, *grid)[:2]
     flat, fits = (np.moveaxis(array, range(len(batch), array.ndim), window) for array in both)
     return flat, fits

@@ -138,7 +138,9 @@ def pad(draw: Draws, x: Array) -> Array:
     for axis in draw.axes(x, 2):
         _, _, spread, _, edges = _window(draw, x.shape[axis], draw.chance(0.3))
         config[axis] = (*edges, spread - 1)
-    return lax.pad(x, np.zeros((), x.dtype) if draw.chance(0.7) else draw.operand((), x.dtype), config)
+    value = np.zeros((), x.dtype) if draw.chance(0.7) else draw.operand((), x.dtype)
+    # JAX fails on the gradient of the value where `x` has none.
+    return lax.pad(x, lax.stop_gradient(value), config)
 
 
 def cut(draw: Draws, x: Array) -> Array:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
+from xdsl.ir import Operation
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.dense import Dense, parse_number, show_number
@@ -23,6 +24,7 @@ from lazyhlo.ir.types import Tensor, Type
 REQUIRED: Any = object()
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _MOST_TABLE_ENTRIES = 2**20
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,26 @@ class Struct:
 
 
 @dataclass(frozen=True)
-class Field:
-    """An attribute kept as its MLIR text, and the base of the other kinds.
+class Field(Generic[_T]):
+    """The base of the kinds of attribute. A record that says `k = Int()` lets a pass read `op.k` and `op.attrs.k`.
 
     A value equal to the default is left out of lazy text. Only `None` is left out of StableHLO.
     """
 
-    name: str
+    name: str = ""
     default: Any = REQUIRED
     _: KW_ONLY
     within: Struct | None = None
+
+    def __set_name__(self, record: type, name: str) -> None:
+        object.__setattr__(self, "name", self.name or name)
+
+    @overload
+    def __get__(self, op: Operation, record: type) -> _T: ...  # type: ignore[overload-overlap]
+    @overload
+    def __get__(self, op: object, record: type) -> Self: ...
+    def __get__(self, op: Any, record: type) -> Any:
+        return self if op is None else getattr(op.properties["attrs"].data, self.name)
 
     def coerce(self, value: Any) -> Any:
         return str(value)
@@ -61,8 +73,17 @@ class Field:
         return self.show(value)
 
 
+def optional(field: Field[_T]) -> Field[_T | None]:
+    """The same attribute, which is None when it is left out."""
+    return cast("Field[_T | None]", replace(field, default=None))
+
+
+class MlirText(Field[str]):
+    """An attribute that is kept as it is written in StableHLO."""
+
+
 @dataclass(frozen=True)
-class Int(Field):
+class Int(Field[int]):
     width: str = "i64"
 
     def coerce(self, value: Any) -> int:
@@ -83,7 +104,7 @@ class Int(Field):
         return str(value) if self.within else f"{value} : {self.width}"
 
 
-class Float32(Field):
+class Float32(Field[str]):
     """Held as its shortest exact text, so that NaN and -0.0 compare by their bits."""
 
     def coerce(self, value: Any) -> str:
@@ -96,7 +117,7 @@ class Float32(Field):
         return f"{value} : f32"
 
 
-class Bool(Field):
+class Bool(Field[bool]):
     def coerce(self, value: Any) -> bool:
         return bool(value)
 
@@ -119,7 +140,7 @@ class Flag(Bool):
         return "unit"
 
 
-class String(Field):
+class String(Field[str]):
     def read(self, text: str) -> str:
         return unquote(text)
 
@@ -127,7 +148,7 @@ class String(Field):
         return quote(value)
 
 
-class Symbol(Field):
+class Symbol(Field[str]):
     """The name of a function: `@name`."""
 
     def read(self, text: str) -> str:
@@ -140,7 +161,7 @@ class Symbol(Field):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Enum(Field):
+class Enum(Field[str]):
     """One of `choices`, which StableHLO writes `#stablehlo<kind CHOICE>`."""
 
     choices: tuple[str, ...]
@@ -160,7 +181,7 @@ class Enum(Field):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListOf(Field):
+class ListOf(Field[tuple[_T, ...]]):
     """A tuple of another kind, written `[a, b]` in both texts."""
 
     item: Field
@@ -182,7 +203,7 @@ class ListOf(Field):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ints(ListOf):
+class Ints(ListOf[int]):
     """`array<i64: 1, 2>` in StableHLO, or `[1, 2]` within a struct.
 
     Where leaving the attribute out means `neutral` in every place, import drops a list that says no more than that.
@@ -209,7 +230,7 @@ class Bools(Ints):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IntRows(ListOf):
+class IntRows(ListOf[tuple[int, ...]]):
     """Rows of equal length, such as padding pairs: `dense<...> : tensor<Nx2xi64>` in StableHLO."""
 
     item: Field = Ints("row")
@@ -234,7 +255,7 @@ class IntRows(ListOf):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Members(Field):
+class Members(Field[tuple[Any, ...]]):
     """An optional struct, held as a tuple: `{a = 1, b = 2}` in lazy text, `prefix<a = 1, b = 2>` in StableHLO."""
 
     prefix: str
@@ -260,7 +281,7 @@ class Members(Field):
         return f"{self.prefix}<{self.show(value)[1:-1]}>"
 
 
-class Elements(Field):
+class Elements(Field[Dense]):
     """A constant tensor, held as a `Dense`."""
 
     def coerce(self, value: Any) -> Dense:
@@ -270,8 +291,7 @@ class Elements(Field):
         return Dense.parse(text)
 
 
-@dataclass(frozen=True)
-class FromResult(Field):
+class FromResult:
     """What StableHLO states only in the result type. As an attribute, it lets the shape rule derive that type."""
 
     def from_types(self, operands: Sequence[Any], results: Sequence[Any]) -> Any:
@@ -287,7 +307,7 @@ class ResultShape(Ints, FromResult):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResultDtype(FromResult):
+class ResultDtype(Field[str], FromResult):
     """With the default `None`, it is left out when it is the first operand's dtype."""
 
     result: int = 0

@@ -12,7 +12,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from lazyhlo.ir.attrs import Entries
 from lazyhlo.ir.errors import Error
-from lazyhlo.ir.fields import Field
+from lazyhlo.ir.fields import MlirText
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.limits import MAX_CALL_DEPTH
 from lazyhlo.ir.op import LazyOp
@@ -106,7 +106,7 @@ def symbols_used(function: Operation) -> set[str]:
         record = attrs.record
         if record.callee:
             names.add(getattr(attrs, record.callee))
-        as_text = [getattr(attrs, field.name) or "" for field in record.fields if type(field) is Field]
+        as_text = [getattr(attrs, field.name) or "" for field in record.fields if type(field) is MlirText]
         for text in [*as_text, *(text for _, text in attrs.extra)]:
             names.update(symbols_in(text))
     return names

@@ -15,6 +15,7 @@ from xdsl.traits import Pure
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import ConstraintError, Error, plural, require
 from lazyhlo.ir.fields import Field
+from lazyhlo.ir.operands import NamedOperands, OperandGroup
 from lazyhlo.ir.types import UNKNOWN, FunctionType, Tensor, Type, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, new_op
 
@@ -44,8 +45,10 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
     counterpart: ClassVar[str | None] = None
     """The op that this one is in StableHLO. `lazy.x` has `stablehlo.x` unless the record says otherwise."""
     arity: ClassVar[int | None] = None
-    """The number of operands, or None if it varies."""
+    """The number of operands, or None if it varies. It follows from the operands that a record names."""
+    named_operands: ClassVar[tuple[NamedOperands, ...]] = ()
     fields: ClassVar[tuple[Field, ...]] = ()
+    """The attributes: those listed here or inherited, and then those that the class body names."""
     region_names: ClassVar[tuple[str, ...]] = ()
     repeats_region: ClassVar[bool] = False
     """Whether the one name in `region_names` stands for any number of regions."""
@@ -67,6 +70,7 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        _collect_names(cls)
         if "name" not in vars(cls):
             return
         if "counterpart" not in vars(cls):
@@ -153,6 +157,18 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         from lazyhlo.ir.text.printer import print_for_xdsl
 
         print_for_xdsl(self, printer)
+
+
+def _collect_names(record: type[LazyOp]) -> None:
+    """Fill in `named_operands`, `arity` and `fields` from the operands and attributes that the class body names."""
+    body = list(vars(record).values())
+    if places := tuple([place for place in body if isinstance(place, NamedOperands)]):
+        record.named_operands = places
+        record.arity = None if any(isinstance(place, OperandGroup) for place in places) else len(places)
+        for place in places:
+            place.place(places)
+    fields = [*record.fields, *[field for field in body if isinstance(field, Field)]]
+    record.fields = tuple({field.name: field for field in fields}.values())
 
 
 def region_type(region: Region) -> FunctionType:

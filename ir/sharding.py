@@ -90,7 +90,7 @@ def parse_sharding(text: str | None) -> Sharding | None:
     return Sharding(Symbol("mesh").read(items[0]), tuple(dimensions), is_open, is_plain)
 
 
-class ShardingField(Field):
+class ShardingField(Field[str]):
     def coerce(self, value: object) -> str:
         text = str(value).removeprefix(SHARDY_PREFIX)
         sharding = parse_sharding(text)

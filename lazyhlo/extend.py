@@ -6,6 +6,7 @@ from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Bool, Float32, Int, Ints, String
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.analysis.dataflow import aliases, flops, liveness, to_networkx
 from lazyhlo.passes.framework.manager import apply_passes
@@ -20,6 +21,8 @@ __all__ = [
     "Int",
     "Ints",
     "LazyOp",
+    "Operand",
+    "OperandGroup",
     "String",
     "Tensor",
     "aliases",

@@ -1,19 +1,40 @@
 """The op records, by family. Every record can be imported from here by its class name."""
 
-import importlib
-import pkgutil
-from typing import Any
-
-from lazyhlo.ir.op import RECORDS
-
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
-
-_BY_CLASS_NAME = {record.__name__: record for record in RECORDS.values()}
-__all__ = sorted(_BY_CLASS_NAME)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _BY_CLASS_NAME:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _BY_CLASS_NAME[name]
+# ruff: noqa: F403
+from lazyhlo.ir.ops.arithmetic import *
+from lazyhlo.ir.ops.bitwise import *
+from lazyhlo.ir.ops.collectives import *
+from lazyhlo.ir.ops.comparison import *
+from lazyhlo.ir.ops.complex import *
+from lazyhlo.ir.ops.concatenation import *
+from lazyhlo.ir.ops.constants import *
+from lazyhlo.ir.ops.control_flow import *
+from lazyhlo.ir.ops.conversion import *
+from lazyhlo.ir.ops.convolution import *
+from lazyhlo.ir.ops.custom_call import *
+from lazyhlo.ir.ops.dot import *
+from lazyhlo.ir.ops.dynamic import *
+from lazyhlo.ir.ops.elementwise import *
+from lazyhlo.ir.ops.fft import *
+from lazyhlo.ir.ops.futures import *
+from lazyhlo.ir.ops.indexing import *
+from lazyhlo.ir.ops.kernel import *
+from lazyhlo.ir.ops.legacy import *
+from lazyhlo.ir.ops.linalg import *
+from lazyhlo.ir.ops.memory import *
+from lazyhlo.ir.ops.normalization import *
+from lazyhlo.ir.ops.platform import *
+from lazyhlo.ir.ops.ragged import *
+from lazyhlo.ir.ops.random import *
+from lazyhlo.ir.ops.reduction import *
+from lazyhlo.ir.ops.scan import *
+from lazyhlo.ir.ops.shapes import *
+from lazyhlo.ir.ops.sharding import *
+from lazyhlo.ir.ops.slicing import *
+from lazyhlo.ir.ops.sorting import *
+from lazyhlo.ir.ops.special import *
+from lazyhlo.ir.ops.structure import *
+from lazyhlo.ir.ops.tokens import *
+from lazyhlo.ir.ops.transcendental import *
+from lazyhlo.ir.ops.tuples import *
+from lazyhlo.ir.ops.windows import *

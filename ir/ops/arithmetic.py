@@ -1,6 +1,7 @@
 """Exact or correctly rounded arithmetic, element by element."""
 
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import INEXACT, NUMBER
 from lazyhlo.ir.ops.elementwise import BinaryOp, ElementwiseOp, UnaryOp
 
@@ -62,7 +63,9 @@ class FmaOp(ElementwiseOp):
     """`a * b + c` with one rounding. It needs jaxlib 0.12."""
 
     name = "lazy.fma"
-    arity = 3
+    a = Operand()
+    b = Operand()
+    c = Operand()
     accepts = dtypes.FLOAT
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import ConstraintError, excerpt, require
-from lazyhlo.ir.fields import Field, Flag, FromResult, Int, IntRows
+from lazyhlo.ir.fields import Flag, FromResult, Int, IntRows, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
     check_dimension,
@@ -55,9 +56,9 @@ class GroupSize(Int, FromResult):
 
 
 _GROUPS = ReplicaGroups("replica_groups")
-_GLOBAL_IDS = Flag("use_global_device_ids", None)
-_GROUP_SIZE = GroupSize("group_size", None)
-_DYNAMIC_ROOT = Flag("has_dynamic_root", None)
+_GLOBAL_IDS = optional(Flag("use_global_device_ids"))
+_GROUP_SIZE = optional(GroupSize("group_size"))
+_DYNAMIC_ROOT = optional(Flag("has_dynamic_root"))
 
 
 class CollectiveOp(LazyOp):
@@ -72,7 +73,11 @@ class AllGatherOp(CollectiveOp):
     """Joins each operand along `all_gather_dim` with those of the other processes in the group."""
 
     name = "lazy.all_gather"
-    fields = (Int("all_gather_dim"), _GROUPS, CHANNEL, _GLOBAL_IDS, _GROUP_SIZE)
+    all_gather_dim = Int()
+    replica_groups = _GROUPS
+    channel_handle = CHANNEL
+    use_global_device_ids = _GLOBAL_IDS
+    group_size = _GROUP_SIZE
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -88,7 +93,9 @@ class AllReduceOp(CollectiveOp):
     """Combines each operand, by `body`, with those of the other processes in the group."""
 
     name = "lazy.all_reduce"
-    fields: ClassVar[tuple[Field, ...]] = (_GROUPS, CHANNEL, _GLOBAL_IDS)
+    replica_groups = _GROUPS
+    channel_handle = CHANNEL
+    use_global_device_ids = _GLOBAL_IDS
     region_names = ("body",)
 
     @classmethod
@@ -106,7 +113,7 @@ class CollectiveReduceOp(AllReduceOp):
     """`all_reduce`, with the result only at the group's root. It needs jaxlib 0.12."""
 
     name = "lazy.collective_reduce"
-    fields = (*AllReduceOp.fields, _DYNAMIC_ROOT)
+    has_dynamic_root = _DYNAMIC_ROOT
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -117,8 +124,12 @@ class ReduceScatterOp(CollectiveOp):
     """`all_reduce`, after which each process keeps its own part of `scatter_dimension`."""
 
     name = "lazy.reduce_scatter"
-    arity = 1
-    fields = (Int("scatter_dimension"), _GROUPS, CHANNEL, _GLOBAL_IDS, _GROUP_SIZE)
+    operand = Operand()
+    scatter_dimension = Int()
+    replica_groups = _GROUPS
+    channel_handle = CHANNEL
+    use_global_device_ids = _GLOBAL_IDS
+    group_size = _GROUP_SIZE
     region_names = ("body",)
 
     @classmethod
@@ -137,7 +148,11 @@ class AllToAllOp(CollectiveOp):
     """Splits each operand among the group, and joins the parts that arrive along `concat_dimension`."""
 
     name = "lazy.all_to_all"
-    fields = (Int("split_dimension"), Int("concat_dimension"), Int("split_count"), _GROUPS, CHANNEL)
+    split_dimension = Int()
+    concat_dimension = Int()
+    split_count = Int()
+    replica_groups = _GROUPS
+    channel_handle = CHANNEL
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -159,7 +174,9 @@ class CollectiveBroadcastOp(CollectiveOp):
     """The operands of the group's root, which is its first process unless a last operand names it."""
 
     name = "lazy.collective_broadcast"
-    fields = (_GROUPS, CHANNEL, _DYNAMIC_ROOT)
+    replica_groups = _GROUPS
+    channel_handle = CHANNEL
+    has_dynamic_root = _DYNAMIC_ROOT
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -171,8 +188,9 @@ class CollectivePermuteOp(CollectiveOp):
     """Sends the operand from each source to its target. A process that is no target gets zeros."""
 
     name = "lazy.collective_permute"
-    arity = 1
-    fields = (IntRows("source_target_pairs"), CHANNEL)
+    operand = Operand()
+    source_target_pairs = IntRows()
+    channel_handle = CHANNEL
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -3,8 +3,9 @@
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
-from lazyhlo.ir.fields import Enum
+from lazyhlo.ir.fields import Enum, optional
 from lazyhlo.ir.op import Operands
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import INEXACT, check_dtype, check_same_dtype
 from lazyhlo.ir.ops.elementwise import BinaryOp, ElementwiseOp, UnaryOp
 
@@ -21,10 +22,8 @@ class CompareOp(BinaryOp):
     """Compares two elements. `TOTALORDER` also orders NaNs and the two zeros."""
 
     name = "lazy.compare"
-    fields = (
-        Enum("comparison_direction", choices=("EQ", "NE", "GE", "GT", "LE", "LT")),
-        Enum("compare_type", None, choices=tuple(_COMPARED_AS), kind="comparison_type"),
-    )
+    comparison_direction = Enum(choices=("EQ", "NE", "GE", "GT", "LE", "LT"))
+    compare_type = optional(Enum(choices=tuple(_COMPARED_AS), kind="comparison_type"))
 
     @classmethod
     def result_dtype(cls, operands: Operands, attrs: Attrs) -> str:
@@ -37,7 +36,9 @@ class SelectOp(ElementwiseOp):
     """The second operand where the first is true, and the third elsewhere."""
 
     name = "lazy.select"
-    arity = 3
+    pred = Operand()
+    on_true = Operand()
+    on_false = Operand()
     scalar_operands = (0,)
 
     @classmethod
@@ -51,7 +52,9 @@ class ClampOp(ElementwiseOp):
     """The second operand, raised to the first and then lowered to the third."""
 
     name = "lazy.clamp"
-    arity = 3
+    min = Operand()
+    operand = Operand()
+    max = Operand()
     scalar_operands = (0, 2)
 
 

@@ -9,6 +9,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Int
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
+from lazyhlo.ir.operands import OperandGroup
 from lazyhlo.ir.ops.constraints import check_dimension, check_same_dtype, check_some_operands, resized, sizes_except
 from lazyhlo.ir.ops.conversion import ConvertOp
 
@@ -17,7 +18,8 @@ class ConcatenateOp(LazyOp):
     """Joins its operands along `dimension`."""
 
     name = "lazy.concatenate"
-    fields = (Int("dimension"),)
+    inputs = OperandGroup()
+    dimension = Int()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -12,7 +12,7 @@ class ConstantOp(LazyOp):
 
     name = "lazy.constant"
     arity = 0
-    fields = (Elements("value"),)
+    value = Elements()
     lead = "value"
 
     @classmethod
@@ -32,7 +32,9 @@ class IotaOp(LazyOp):
 
     name = "lazy.iota"
     arity = 0
-    fields = (ResultShape("shape"), ResultDtype("dtype"), Int("iota_dimension", 0))
+    shape = ResultShape()
+    dtype = ResultDtype()
+    iota_dimension = Int(default=0)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -4,8 +4,9 @@ import re
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import excerpt, require
-from lazyhlo.ir.fields import Field, Int, String, Symbol
+from lazyhlo.ir.fields import Int, MlirText, String, Symbol, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import check_region, check_type
 from lazyhlo.ir.types import TOKEN, Tensor
 
@@ -30,7 +31,7 @@ class IfOp(LazyOp):
     """Runs `then` if a boolean scalar is true, and `else` if it is not."""
 
     name = "lazy.if"
-    arity = 1
+    pred = Operand()
     region_names = ("then", "else")
 
     @classmethod
@@ -43,7 +44,7 @@ class CaseOp(LazyOp):
     """Runs the branch that an i32 scalar numbers, or the last one if that is out of range."""
 
     name = "lazy.case"
-    arity = 1
+    index = Operand()
     region_names = ("branch",)
     repeats_region = True
 
@@ -58,12 +59,12 @@ class CompositeOp(LazyOp):
     """A named op that means the same as calling `decomposition`, unless a compiler knows the name."""
 
     name = "lazy.composite"
-    fields = (
-        String("name"),
-        Symbol("decomposition"),
-        Field("composite_attributes", None),
-        Int("version", 0, width="i32"),
-    )
+    inputs = OperandGroup()
+    # Every op has a `name` of its own, so this one is read as `op.attrs.name`.
+    fields = (String("name"),)
+    decomposition = Symbol()
+    composite_attributes = optional(MlirText())
+    version = Int(default=0, width="i32")
     lead = "name"
     callee = "decomposition"
     takes_any_type = True

@@ -5,6 +5,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Int, ResultDtype
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least
 from lazyhlo.ir.ops.elementwise import UnaryOp
 from lazyhlo.ir.types import Tensor
@@ -14,7 +15,7 @@ class ConvertOp(UnaryOp):
     """The same values as `dtype`. Floats become integers by truncation."""
 
     name = "lazy.convert"
-    fields = (ResultDtype("dtype"),)
+    dtype = ResultDtype()
 
     @classmethod
     def result_dtype(cls, operands: Operands, attrs: Attrs) -> str:
@@ -25,8 +26,8 @@ class BitcastConvertOp(LazyOp):
     """The same bits as `dtype`. A narrower dtype adds a last dimension, and a wider one consumes it."""
 
     name = "lazy.bitcast_convert"
-    arity = 1
-    fields = (ResultDtype("dtype"),)
+    operand = Operand()
+    dtype = ResultDtype()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -46,7 +47,8 @@ class ReducePrecisionOp(UnaryOp):
 
     name = "lazy.reduce_precision"
     accepts = dtypes.FLOAT
-    fields = (Int("exponent_bits", width="i32"), Int("mantissa_bits", width="i32"))
+    exponent_bits = Int(width="i32")
+    mantissa_bits = Int(width="i32")
 
     @classmethod
     def result_dtype(cls, operands: Operands, attrs: Attrs) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import Error, excerpt, plural, require
-from lazyhlo.ir.fields import Bools, Field, Int
+from lazyhlo.ir.fields import Bools, Field, Int, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_length, check_same_dtype
 from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, product_dtype
 from lazyhlo.ir.ops.windows import PADDING, Window, slide, steps
@@ -23,7 +24,7 @@ _LONGEST_COUNTED_SIDE = 2**16
 Layouts = tuple[tuple[str, ...], ...]
 
 
-class ConvolutionLayouts(Field):
+class ConvolutionLayouts(Field[Layouts]):
     """What each dimension of the input, the kernel and the result is: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
 
     def coerce(self, value: Any) -> Layouts:
@@ -50,24 +51,25 @@ class ConvolutionLayouts(Field):
         return f"{_PREFIX}<{self.show(value)}>"
 
 
-CONVOLUTION_FIELDS = (
-    ConvolutionLayouts("dimension_numbers"),
-    steps("window_strides"),
-    *map(steps, _DILATIONS),
-    Bools("window_reversal", None, neutral=False),
-    Int("feature_group_count", 1),
-    Int("batch_group_count", 1),
-    PRECISION_CONFIG,
-    PRODUCT_DTYPE,
-)
+class ConvolvingOp(LazyOp):
+    dimension_numbers = ConvolutionLayouts()
+    window_strides = steps()
+    lhs_dilation = steps()
+    rhs_dilation = steps()
+    window_reversal = optional(Bools(neutral=False))
+    feature_group_count = Int(default=1)
+    batch_group_count = Int(default=1)
+    precision_config = PRECISION_CONFIG
+    dtype = PRODUCT_DTYPE
 
 
-class ConvolutionOp(LazyOp):
+class ConvolutionOp(ConvolvingOp):
     """Slides a kernel over the spatial dimensions of the input, and sums over the window and the input features."""
 
     name = "lazy.convolution"
-    arity = 2
-    fields = (*CONVOLUTION_FIELDS, PADDING)
+    lhs = Operand()
+    rhs = Operand()
+    padding = PADDING
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -3,6 +3,7 @@
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.fields import Bool, String, Symbol
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import OperandGroup
 
 
 class TargetName(Symbol):
@@ -16,7 +17,9 @@ class CustomCallOp(LazyOp):
     """Calls a handler that is registered with XLA. It declares its result types, and has effects if it says so."""
 
     name = "lazy.custom_call"
-    fields = (TargetName("call_target_name"), Bool("has_side_effect", False))
+    inputs = OperandGroup()
+    call_target_name = TargetName()
+    has_side_effect = Bool(default=False)
     lead = "call_target_name"
     takes_any_type = True
     keeps_any_attribute = True

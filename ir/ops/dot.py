@@ -9,8 +9,9 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import ConstraintError, require
-from lazyhlo.ir.fields import Bool, Enum, Field, Int, Ints, ListOf, Members, ResultDtype, Struct
+from lazyhlo.ir.fields import Bool, Enum, Field, Int, Ints, ListOf, Members, ResultDtype, Struct, optional
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_dimensions, check_same_dtype, sizes_at, sizes_except
 from lazyhlo.ir.ops.elementwise import broadcast_shapes, broadcast_to
 from lazyhlo.ir.types import Tensor
@@ -20,7 +21,6 @@ _FLOAT_TYPES = (*sorted(dtypes.FLOAT), "tf32")
 _ALGORITHM_COUNTS = ("lhs_component_count", "rhs_component_count", "num_primitive_operations")
 _ALGORITHM = Members(
     "algorithm",
-    None,
     prefix="#stablehlo.dot_algorithm",
     members=(
         *[Enum(f"{part}_type", choices=_FLOAT_TYPES) for part in ("lhs_precision", "rhs_precision", "accumulation")],
@@ -30,26 +30,28 @@ _ALGORITHM = Members(
 )
 
 
-def precision_config(dialect: str) -> Field:
+def precisions(dialect: str) -> Field[tuple[str, ...]]:
     precision = Enum("precision", choices=("DEFAULT", "HIGH", "HIGHEST"), dialect=dialect)
     return ListOf("precision_config", ("DEFAULT", "DEFAULT"), item=precision)
 
 
-PRECISION_CONFIG = precision_config("stablehlo")
-PRODUCT_DTYPE = ResultDtype("dtype", None)
-
-
-def dot_dimension_fields(struct: Struct) -> tuple[Field, ...]:
-    sides = [(side, role) for role in ("batching", "contracting") for side in ("lhs", "rhs")]
-    return tuple([Ints(f"{side}_{role}_dimensions", (), within=struct) for side, role in sides])
+PRECISION_CONFIG = precisions("stablehlo")
+PRODUCT_DTYPE = optional(ResultDtype("dtype"))
 
 
 class DotGeneralOp(LazyOp):
     """Sums products over the contracting dimensions. The result has the batch dimensions, then lhs's, then rhs's."""
 
     name = "lazy.dot_general"
-    arity = 2
-    fields = (*dot_dimension_fields(_DOT), PRECISION_CONFIG, _ALGORITHM, PRODUCT_DTYPE)
+    lhs = Operand()
+    rhs = Operand()
+    lhs_batching_dimensions = Ints(default=(), within=_DOT)
+    rhs_batching_dimensions = Ints(default=(), within=_DOT)
+    lhs_contracting_dimensions = Ints(default=(), within=_DOT)
+    rhs_contracting_dimensions = Ints(default=(), within=_DOT)
+    precision_config = PRECISION_CONFIG
+    algorithm = optional(_ALGORITHM)
+    dtype = PRODUCT_DTYPE
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -70,8 +72,10 @@ class MatmulOp(LazyOp):
 
     name = "lazy.matmul"
     counterpart = None
-    arity = 2
-    fields = (PRECISION_CONFIG, PRODUCT_DTYPE)
+    lhs = Operand()
+    rhs = Operand()
+    precision_config = PRECISION_CONFIG
+    dtype = PRODUCT_DTYPE
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -6,9 +6,10 @@ from typing import Any
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
-from lazyhlo.ir.fields import Ints, ResultShape
+from lazyhlo.ir.fields import Int, Ints, ResultDtype, ResultShape, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
-from lazyhlo.ir.ops.constants import IotaOp, iota_type
+from lazyhlo.ir.operands import Operand
+from lazyhlo.ir.ops.constants import iota_type
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
     check_dimensions,
@@ -19,9 +20,9 @@ from lazyhlo.ir.ops.constraints import (
     check_type,
     sizes_at,
 )
-from lazyhlo.ir.ops.convolution import CONVOLUTION_FIELDS, convolution_type
-from lazyhlo.ir.ops.indexing import GATHER_FIELDS, check_gather_dimensions, check_slices
-from lazyhlo.ir.ops.shapes import BroadcastInDimOp, broadcast_in_dim, reshaped
+from lazyhlo.ir.ops.convolution import ConvolvingOp, convolution_type
+from lazyhlo.ir.ops.indexing import GatheringOp, check_gather_dimensions, check_slices
+from lazyhlo.ir.ops.shapes import broadcast_in_dim, reshaped
 from lazyhlo.ir.ops.slicing import check_box
 from lazyhlo.ir.types import Tensor
 
@@ -30,8 +31,9 @@ class DynamicReshapeOp(LazyOp):
     """`reshape`, with the shape also given as the second operand."""
 
     name = "lazy.dynamic_reshape"
-    arity = 2
-    fields = (ResultShape("shape"),)
+    operand = Operand()
+    output_shape = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -43,12 +45,12 @@ class DynamicBroadcastInDimOp(LazyOp):
     """`broadcast_in_dim`, with the shape also given as the second operand."""
 
     name = "lazy.dynamic_broadcast_in_dim"
-    arity = 2
-    fields = (
-        *BroadcastInDimOp.fields,
-        Ints("known_expanding_dimensions", None),
-        Ints("known_nonexpanding_dimensions", None),
-    )
+    operand = Operand()
+    output_dimensions = Operand()
+    shape = ResultShape()
+    broadcast_dimensions = Ints(default=())
+    known_expanding_dimensions = optional(Ints())
+    known_nonexpanding_dimensions = optional(Ints())
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -63,8 +65,10 @@ class DynamicIotaOp(LazyOp):
     """`iota`, with the shape also given as the operand."""
 
     name = "lazy.dynamic_iota"
-    arity = 1
-    fields = IotaOp.fields
+    output_shape = Operand()
+    shape = ResultShape()
+    dtype = ResultDtype()
+    iota_dimension = Int(default=0)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -76,8 +80,12 @@ class DynamicPadOp(LazyOp):
     """`pad`, with the low, high and interior paddings as its last three operands."""
 
     name = "lazy.dynamic_pad"
-    arity = 5
-    fields = (ResultShape("shape"),)
+    operand = Operand()
+    padding_value = Operand()
+    edge_padding_low = Operand()
+    edge_padding_high = Operand()
+    interior_padding = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -91,8 +99,11 @@ class RealDynamicSliceOp(LazyOp):
     """`slice`, with the starts, limits and strides as its last three operands."""
 
     name = "lazy.real_dynamic_slice"
-    arity = 4
-    fields = (ResultShape("shape"),)
+    operand = Operand()
+    start_indices = Operand()
+    limit_indices = Operand()
+    strides = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -102,12 +113,14 @@ class RealDynamicSliceOp(LazyOp):
         return [operand.with_shape(attrs.shape)]
 
 
-class DynamicGatherOp(LazyOp):
+class DynamicGatherOp(GatheringOp):
     """`gather`, with the slice sizes as the third operand."""
 
     name = "lazy.dynamic_gather"
-    arity = 3
-    fields = (*GATHER_FIELDS, ResultShape("shape"))
+    operand = Operand()
+    start_indices = Operand()
+    slice_sizes = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -121,12 +134,14 @@ class DynamicGatherOp(LazyOp):
         return [result]
 
 
-class DynamicConvOp(LazyOp):
+class DynamicConvOp(ConvolvingOp):
     """`convolution`, with the padding as the third operand."""
 
     name = "lazy.dynamic_conv"
-    arity = 3
-    fields = (*CONVOLUTION_FIELDS, ResultShape("shape"))
+    lhs = Operand()
+    rhs = Operand()
+    padding = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

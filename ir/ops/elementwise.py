@@ -9,6 +9,7 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import ConstraintError
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_dtype, check_same_dtype
 from lazyhlo.ir.ops.shapes import BroadcastInDimOp
 from lazyhlo.ir.types import Tensor, show_types
@@ -55,11 +56,12 @@ class ElementwiseOp(LazyOp):
 
 
 class UnaryOp(ElementwiseOp):
-    arity = 1
+    operand = Operand()
 
 
 class BinaryOp(ElementwiseOp):
-    arity = 2
+    lhs = Operand()
+    rhs = Operand()
 
 
 def broadcast_shapes(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...] | None:

@@ -9,6 +9,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Enum, Ints
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.complex import ComplexOp
 from lazyhlo.ir.ops.constraints import check_at_least, check_dtype, check_extents, check_type
 from lazyhlo.ir.types import Tensor
@@ -18,8 +19,9 @@ class FftOp(LazyOp):
     """The discrete Fourier transform of the last one to three dimensions. `RFFT` keeps half of the last one."""
 
     name = "lazy.fft"
-    arity = 1
-    fields = (Enum("fft_type", choices=("FFT", "IFFT", "RFFT", "IRFFT")), Ints("fft_length"))
+    operand = Operand()
+    fft_type = Enum(choices=("FFT", "IFFT", "RFFT", "IRFFT"))
+    fft_length = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

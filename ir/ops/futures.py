@@ -3,6 +3,7 @@
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_region
 from lazyhlo.ir.text.syntax import split_list
 from lazyhlo.ir.types import Foreign, parse_type, show_types
@@ -28,7 +29,7 @@ class AsyncDoneOp(LazyOp):
     """Waits for a future, and gives what it holds."""
 
     name = "lazy.async_done"
-    arity = 1
+    operand = Operand()
     takes_any_type = True
     effectful = True
 

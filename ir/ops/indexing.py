@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
-from lazyhlo.ir.fields import Bool, Field, Int, Ints, Struct
+from lazyhlo.ir.fields import Bool, Int, Ints, Struct
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_dimensions,
     check_dtype,
@@ -48,20 +49,23 @@ _SCATTER_ROLES = _Roles(
 )
 
 
-def _dimension_fields(roles: _Roles, struct: Struct) -> tuple[Field, ...]:
-    lists = [Ints(name, (), within=struct) for name in roles]
-    return (*lists, Int("index_vector_dim", 0, within=struct), Bool("indices_are_sorted", False))
+class GatheringOp(LazyOp):
+    offset_dims = Ints(default=(), within=_GATHER)
+    collapsed_slice_dims = Ints(default=(), within=_GATHER)
+    operand_batching_dims = Ints(default=(), within=_GATHER)
+    start_indices_batching_dims = Ints(default=(), within=_GATHER)
+    start_index_map = Ints(default=(), within=_GATHER)
+    index_vector_dim = Int(default=0, within=_GATHER)
+    indices_are_sorted = Bool(default=False)
 
 
-GATHER_FIELDS = _dimension_fields(_GATHER_ROLES, _GATHER)
-
-
-class GatherOp(LazyOp):
+class GatherOp(GatheringOp):
     """A box of `slice_sizes` from the first operand for each index vector in the second."""
 
     name = "lazy.gather"
-    arity = 2
-    fields = (*GATHER_FIELDS, Ints("slice_sizes"))
+    operand = Operand()
+    start_indices = Operand()
+    slice_sizes = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -82,7 +86,17 @@ class ScatterOp(LazyOp):
     """Takes N inputs, the indices and N updates, and combines each update with its place in the input by `body`."""
 
     name = "lazy.scatter"
-    fields = (*_dimension_fields(_SCATTER_ROLES, _SCATTER), Bool("unique_indices", False))
+    inputs = OperandGroup()
+    scatter_indices = Operand()
+    updates = OperandGroup()
+    update_window_dims = Ints(default=(), within=_SCATTER)
+    inserted_window_dims = Ints(default=(), within=_SCATTER)
+    input_batching_dims = Ints(default=(), within=_SCATTER)
+    scatter_indices_batching_dims = Ints(default=(), within=_SCATTER)
+    scatter_dims_to_operand_dims = Ints(default=(), within=_SCATTER)
+    index_vector_dim = Int(default=0, within=_SCATTER)
+    indices_are_sorted = Bool(default=False)
+    unique_indices = Bool(default=False)
     region_names = ("body",)
 
     @classmethod

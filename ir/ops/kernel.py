@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir.attrs import Attrs
-from lazyhlo.ir.fields import Int, String, Symbol
+from lazyhlo.ir.fields import Int, String, Symbol, optional
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import OperandGroup
 from lazyhlo.ir.ops.custom_call import CustomCallOp
 
 KERNEL_MARK = "lazy.kernel"
@@ -20,7 +21,10 @@ class KernelOp(LazyOp):
 
     name = "lazy.kernel"
     counterpart = None
-    fields = (Symbol("kernel"), Int("callback", None), String("handler", "xla_ffi_python_cpu_callback"))
+    inputs = OperandGroup()
+    kernel = Symbol()
+    callback = optional(Int())
+    handler = String(default="xla_ffi_python_cpu_callback")
     lead = "kernel"
     keeps_any_attribute = True
 

@@ -10,6 +10,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import Error, excerpt, require
 from lazyhlo.ir.fields import Int, Ints, String
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_dimension, check_dtype, check_same_dtype
 from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, check_paired, product_dtype
 from lazyhlo.ir.types import Tensor
@@ -28,8 +29,8 @@ class BroadcastOp(LazyOp):
     """Repeats the operand along new leading dimensions."""
 
     name = "lazy.broadcast"
-    arity = 1
-    fields = (Ints("broadcast_sizes"),)
+    operand = Operand()
+    broadcast_sizes = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -41,8 +42,10 @@ class DotOp(LazyOp):
     """The product of two vectors or matrices."""
 
     name = "lazy.dot"
-    arity = 2
-    fields = (PRECISION_CONFIG, PRODUCT_DTYPE)
+    lhs = Operand()
+    rhs = Operand()
+    precision_config = PRECISION_CONFIG
+    dtype = PRODUCT_DTYPE
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -60,8 +63,9 @@ class EinsumOp(LazyOp):
     """A product of two tensors in Einstein's notation, such as `"ab,bc->ac"`."""
 
     name = "lazy.einsum"
-    arity = 2
-    fields = (EinsumConfig("einsum_config"),)
+    lhs = Operand()
+    rhs = Operand()
+    einsum_config = EinsumConfig()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -78,8 +82,10 @@ class TorchIndexSelectOp(LazyOp):
     """Picks along `dim` by the second operand, with which the first shares `batch_dims` leading dimensions."""
 
     name = "lazy.torch_index_select"
-    arity = 2
-    fields = (Int("dim"), Int("batch_dims", 0))
+    operand = Operand()
+    index = Operand()
+    dim = Int()
+    batch_dims = Int(default=0)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -7,6 +7,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Bool, Enum
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import INEXACT, check_dtype, check_same_dtype
 from lazyhlo.ir.ops.dot import check_paired
 from lazyhlo.ir.types import Tensor
@@ -16,8 +17,8 @@ class CholeskyOp(LazyOp):
     """The lower or the upper Cholesky factor. The other triangle of the result is unspecified."""
 
     name = "lazy.cholesky"
-    arity = 1
-    fields = (Bool("lower", False),)
+    a = Operand()
+    lower = Bool(default=False)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -33,13 +34,12 @@ class TriangularSolveOp(LazyOp):
     """From a triangular `a` and `b`, the `x` for which `a x = b`, or `x a = b` if not `left_side`."""
 
     name = "lazy.triangular_solve"
-    arity = 2
-    fields = (
-        Bool("left_side"),
-        Bool("lower"),
-        Bool("unit_diagonal", False),
-        Enum("transpose_a", "NO_TRANSPOSE", choices=("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"), kind="transpose"),
-    )
+    a = Operand()
+    b = Operand()
+    left_side = Bool()
+    lower = Bool()
+    unit_diagonal = Bool(default=False)
+    transpose_a = Enum(default="NO_TRANSPOSE", choices=("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"), kind="transpose")
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

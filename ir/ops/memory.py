@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.fields import Bool, Enum
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.custom_call import CustomCallOp
 from lazyhlo.ir.signature import MEMORY_SPACES
 from lazyhlo.ir.text.syntax import split_list
@@ -22,8 +23,9 @@ class TransferOp(LazyOp):
 
     name = "lazy.transfer"
     counterpart = None
-    arity = 1
-    fields = (Enum("space", choices=MEMORY_SPACES), Bool("keep", False))
+    operand = Operand()
+    space = Enum(choices=MEMORY_SPACES)
+    keep = Bool(default=False)
     destination = "space"
 
     @classmethod

@@ -7,12 +7,14 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.fields import Float32, Int
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_dimension, check_dtype, check_type
 from lazyhlo.ir.types import Tensor
 
 
 class BatchNormOp(LazyOp):
-    fields = (Float32("epsilon"), Int("feature_index"))
+    epsilon = Float32()
+    feature_index = Int()
     per_feature: ClassVar[tuple[str, ...]]
     """The names of the operands after the first that hold one number for each feature."""
     flops_per_element: ClassVar[int]
@@ -36,7 +38,11 @@ class BatchNormInferenceOp(BatchNormOp):
     """Normalises the operand with a given scale, offset, mean and variance."""
 
     name = "lazy.batch_norm_inference"
-    arity = 5
+    operand = Operand()
+    scale = Operand()
+    offset = Operand()
+    mean = Operand()
+    variance = Operand()
     per_feature = ("scale", "offset", "mean", "variance")
     flops_per_element = 4
 
@@ -50,7 +56,9 @@ class BatchNormTrainingOp(BatchNormOp):
     """Normalises the operand with a given scale and offset, and also gives its mean and variance."""
 
     name = "lazy.batch_norm_training"
-    arity = 3
+    operand = Operand()
+    scale = Operand()
+    offset = Operand()
     per_feature = ("scale", "offset")
     flops_per_element = 7
 
@@ -64,7 +72,11 @@ class BatchNormGradOp(BatchNormOp):
     """From operand, scale, mean, variance and the output's gradient, the gradients of operand, scale and offset."""
 
     name = "lazy.batch_norm_grad"
-    arity = 5
+    operand = Operand()
+    scale = Operand()
+    mean = Operand()
+    variance = Operand()
+    grad_output = Operand()
     per_feature = ("scale", "mean", "variance")
     flops_per_element = 11
 

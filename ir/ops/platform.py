@@ -20,7 +20,8 @@ class PlatformIndexOp(LazyOp):
     name = "lazy.platform_index"
     counterpart = None
     arity = 0
-    fields = (String("platforms"), ResultDtype("dtype"))
+    platforms = String()
+    dtype = ResultDtype()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

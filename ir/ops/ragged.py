@@ -9,6 +9,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Ints, Struct
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import (
     check_dimension,
     check_dimensions,
@@ -18,7 +19,7 @@ from lazyhlo.ir.ops.constraints import (
     sizes_at,
     sizes_except,
 )
-from lazyhlo.ir.ops.dot import PRODUCT_DTYPE, dot_dimension_fields, dot_shape, precision_config, product_dtype
+from lazyhlo.ir.ops.dot import PRODUCT_DTYPE, dot_shape, precisions, product_dtype
 from lazyhlo.ir.types import Tensor
 
 _RAGGED_DOT = Struct("ragged_dot_dimension_numbers", "#chlo.ragged_dot")
@@ -29,14 +30,17 @@ class RaggedDotOp(LazyOp):
 
     name = "lazy.ragged_dot"
     counterpart = "chlo.ragged_dot"
-    arity = 3
-    fields = (
-        *dot_dimension_fields(_RAGGED_DOT),
-        Ints("lhs_ragged_dimensions", within=_RAGGED_DOT),
-        Ints("rhs_group_dimensions", (), within=_RAGGED_DOT),
-        precision_config("chlo"),
-        PRODUCT_DTYPE,
-    )
+    lhs = Operand()
+    rhs = Operand()
+    group_sizes = Operand()
+    lhs_batching_dimensions = Ints(default=(), within=_RAGGED_DOT)
+    rhs_batching_dimensions = Ints(default=(), within=_RAGGED_DOT)
+    lhs_contracting_dimensions = Ints(default=(), within=_RAGGED_DOT)
+    rhs_contracting_dimensions = Ints(default=(), within=_RAGGED_DOT)
+    lhs_ragged_dimensions = Ints(within=_RAGGED_DOT)
+    rhs_group_dimensions = Ints(default=(), within=_RAGGED_DOT)
+    precision_config = precisions("chlo")
+    dtype = PRODUCT_DTYPE
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

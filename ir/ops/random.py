@@ -8,6 +8,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Enum, ResultDtype, ResultShape
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_dtype, check_index_vector, check_scalar, check_type
 from lazyhlo.ir.types import Tensor
 
@@ -20,12 +21,10 @@ class RngBitGeneratorOp(LazyOp):
     """From a state, the next state and a tensor of random bits."""
 
     name = "lazy.rng_bit_generator"
-    arity = 1
-    fields = (
-        Enum("rng_algorithm", "DEFAULT", choices=tuple(_STATE_SIZES)),
-        ResultShape("shape", result=1),
-        ResultDtype("dtype", result=1),
-    )
+    initial_state = Operand()
+    rng_algorithm = Enum(default="DEFAULT", choices=tuple(_STATE_SIZES))
+    shape = ResultShape(result=1)
+    dtype = ResultDtype(result=1)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -49,8 +48,11 @@ class RngOp(LazyOp):
     """Draws from a hidden state: `UNIFORM` in `[a, b)`, or `NORMAL` with mean `a` and deviation `b`."""
 
     name = "lazy.rng"
-    arity = 3
-    fields = (Enum("rng_distribution", choices=("UNIFORM", "NORMAL")), ResultShape("shape"))
+    a = Operand()
+    b = Operand()
+    output_shape = Operand()
+    rng_distribution = Enum(choices=("UNIFORM", "NORMAL"))
+    shape = ResultShape()
     effectful = True
 
     @classmethod

@@ -7,6 +7,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import ConstraintError, plural, require
 from lazyhlo.ir.fields import Ints
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_dimensions,
     check_reducer,
@@ -23,7 +24,9 @@ class ReduceOp(LazyOp):
     """Takes N inputs and N initial scalars, and folds `dimensions` away with `body`."""
 
     name = "lazy.reduce"
-    fields = (Ints("dimensions"),)
+    inputs = OperandGroup()
+    init_values = OperandGroup()
+    dimensions = Ints()
     region_names = ("body",)
 
     @classmethod
@@ -42,7 +45,8 @@ class MapOp(LazyOp):
     """Applies `body` to the elements at each index. `dimensions` lists every dimension, in order."""
 
     name = "lazy.map"
-    fields = (Ints("dimensions"),)
+    inputs = OperandGroup()
+    dimensions = Ints()
     region_names = ("body",)
 
     @classmethod

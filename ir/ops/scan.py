@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
-from lazyhlo.ir.fields import Bool, Int, Ints
+from lazyhlo.ir.fields import Bool, Int, Ints, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
 from lazyhlo.ir.ops.constraints import check_at_least, check_dimension, check_length, check_region, sizes_except
 from lazyhlo.ir.types import Tensor, show_types
@@ -16,15 +18,21 @@ class ScanOp(LazyOp):
 
     name = "lazy.scan"
     counterpart = "chlo.scan"
-    fields = (
-        Int("dimension"),
-        Ints("operandSegmentSizes", (1, 1), element="i32"),
-        Ints("resultSegmentSizes", (1, 1), element="i32"),
-        Int("scan_dim_size", None),
-        Bool("is_reverse", False),
-        Bool("is_associative", None),
-    )
+    dimension = Int()
+    operandSegmentSizes = Ints(default=(1, 1), element="i32")
+    resultSegmentSizes = Ints(default=(1, 1), element="i32")
+    scan_dim_size = optional(Int())
+    is_reverse = Bool(default=False)
+    is_associative = optional(Bool())
     region_names = ("body",)
+
+    @property
+    def inputs(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands)[: self.operandSegmentSizes[0]]
+
+    @property
+    def inits(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands)[self.operandSegmentSizes[0] :]
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -6,6 +6,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Int, Ints, ResultShape
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
     check_dimension,
@@ -22,8 +23,8 @@ class ReshapeOp(LazyOp):
     """The same elements, in row-major order, under another shape."""
 
     name = "lazy.reshape"
-    arity = 1
-    fields = (ResultShape("shape"),)
+    operand = Operand()
+    shape = ResultShape()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -34,8 +35,8 @@ class TransposeOp(LazyOp):
     """Dimension `i` of the result is dimension `permutation[i]` of the operand."""
 
     name = "lazy.transpose"
-    arity = 1
-    fields = (Ints("permutation"),)
+    operand = Operand()
+    permutation = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -49,8 +50,9 @@ class BroadcastInDimOp(LazyOp):
     """Repeats the operand to fill `shape`. Its dimension `i` becomes dimension `broadcast_dimensions[i]`."""
 
     name = "lazy.broadcast_in_dim"
-    arity = 1
-    fields = (ResultShape("shape"), Ints("broadcast_dimensions", ()))
+    operand = Operand()
+    shape = ResultShape()
+    broadcast_dimensions = Ints(default=())
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -61,8 +63,8 @@ class ReverseOp(LazyOp):
     """Reverses the order of the elements along `dimensions`."""
 
     name = "lazy.reverse"
-    arity = 1
-    fields = (Ints("dimensions"),)
+    operand = Operand()
+    dimensions = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -74,8 +76,11 @@ class PadOp(LazyOp):
     """Puts its second operand, a scalar, around and between the elements. Negative edge padding cuts."""
 
     name = "lazy.pad"
-    arity = 2
-    fields = (Ints("edge_padding_low"), Ints("edge_padding_high"), Ints("interior_padding"))
+    operand = Operand()
+    padding_value = Operand()
+    edge_padding_low = Ints()
+    edge_padding_high = Ints()
+    interior_padding = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -97,8 +102,8 @@ class GetDimensionSizeOp(LazyOp):
     """The size of one dimension, as an i32 scalar."""
 
     name = "lazy.get_dimension_size"
-    arity = 1
-    fields = (Int("dimension"),)
+    operand = Operand()
+    dimension = Int()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -1,15 +1,16 @@
 """Meshes of devices, and what a program says about how its values are split over them."""
 
 from lazyhlo.ir.attrs import Attrs
-from lazyhlo.ir.fields import Field
+from lazyhlo.ir.fields import Field, MlirText
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.custom_call import TargetName
 from lazyhlo.ir.sharding import Mesh, ShardingField
 
 _MESH_PREFIX = "#sdy.mesh"
 
 
-class MeshField(Field):
+class MeshField(Field[Mesh]):
     def coerce(self, value: object) -> Mesh:
         return Mesh.parse(str(value).removeprefix(_MESH_PREFIX))
 
@@ -23,7 +24,8 @@ class MeshOp(LazyOp):
     name = "lazy.mesh"
     counterpart = "sdy.mesh"
     arity = 0
-    fields = (TargetName("sym_name"), MeshField("mesh"))
+    sym_name = TargetName()
+    mesh = MeshField()
     lead = "sym_name"
     effectful = True
 
@@ -37,8 +39,8 @@ class ShardingConstraintOp(LazyOp):
 
     name = "lazy.sharding_constraint"
     counterpart = "sdy.sharding_constraint"
-    arity = 1
-    fields = (ShardingField("sharding"),)
+    operand = Operand()
+    sharding = ShardingField()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -57,7 +59,9 @@ class ManualComputationOp(LazyOp):
 
     name = "lazy.manual_computation"
     counterpart = "sdy.manual_computation"
-    fields = (Field("in_shardings"), Field("out_shardings"), Field("manual_axes"))
+    in_shardings = MlirText()
+    out_shardings = MlirText()
+    manual_axes = MlirText()
     region_names = ("body",)
     takes_any_type = True
 

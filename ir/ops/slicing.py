@@ -7,6 +7,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Ints
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
     check_dtype,
@@ -23,8 +24,10 @@ class SliceOp(LazyOp):
     """Every `strides`-th element from `start_indices` up to, but not including, `limit_indices`."""
 
     name = "lazy.slice"
-    arity = 1
-    fields = (Ints("start_indices"), Ints("limit_indices"), Ints("strides"))
+    operand = Operand()
+    start_indices = Ints()
+    limit_indices = Ints()
+    strides = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -48,7 +51,9 @@ class DynamicSliceOp(LazyOp):
     """A box of `slice_sizes`, at one scalar index for each dimension. The start is clamped so that the box fits."""
 
     name = "lazy.dynamic_slice"
-    fields = (Ints("slice_sizes"),)
+    operand = Operand()
+    start_indices = OperandGroup()
+    slice_sizes = Ints()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -62,6 +67,9 @@ class DynamicUpdateSliceOp(LazyOp):
     """The first operand with the second written into it, at one scalar index for each dimension, clamped to fit."""
 
     name = "lazy.dynamic_update_slice"
+    operand = Operand()
+    update = Operand()
+    start_indices = OperandGroup()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

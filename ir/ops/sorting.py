@@ -6,8 +6,9 @@ from typing import Any
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
-from lazyhlo.ir.fields import Bool, Int
+from lazyhlo.ir.fields import Bool, Int, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import check_dtype, check_region, check_same_shape, check_some_operands, resized
 from lazyhlo.ir.types import Tensor
 
@@ -16,7 +17,9 @@ class SortOp(LazyOp):
     """Sorts its operands together along `dimension`. `body` compares two elements of each operand."""
 
     name = "lazy.sort"
-    fields = (Int("dimension", -1), Bool("is_stable", False))
+    inputs = OperandGroup()
+    dimension = Int(default=-1)
+    is_stable = Bool(default=False)
     region_names = ("body",)
 
     @classmethod
@@ -46,8 +49,9 @@ class TopKOp(LazyOp):
 
     name = "lazy.top_k"
     counterpart = "chlo.top_k"
-    arity = 1
-    fields = (Int("k"), Bool("is_stable", None))
+    operand = Operand()
+    k = Int()
+    is_stable = optional(Bool())
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

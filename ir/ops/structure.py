@@ -45,7 +45,7 @@ class OpaqueOp(LazyOp):
 
     name = "lazy.opaque"
     counterpart = None
-    fields = (String("op_name"),)
+    op_name = String()
     lead = "op_name"
     region_names = ("region",)
     repeats_region = True

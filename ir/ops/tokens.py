@@ -1,31 +1,28 @@
 """Tokens, and the ops that they order: those that talk to the host or to another device."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
-from lazyhlo.ir.fields import REQUIRED, Bool, Field, Int, IntRows, Members, String
+from lazyhlo.ir.fields import Bool, Int, IntRows, Members, MlirText, String, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import check_type
 from lazyhlo.ir.types import TOKEN, Tensor, show_types
 
-CHANNEL = Members("channel_handle", None, prefix="#stablehlo.channel_handle", members=(Int("handle"), Int("type")))
+_CHANNEL = Members("channel_handle", prefix="#stablehlo.channel_handle", members=(Int("handle"), Int("type")))
+CHANNEL = optional(_CHANNEL)
 
 # XLA allocates a table up to the highest id.
 _MOST_PROCESSES = 2**20
 _DEVICE_TO_DEVICE, _DEVICE_TO_HOST, _HOST_TO_DEVICE = 1, 2, 3
-_TRANSFER_FIELDS = (
-    replace(CHANNEL, default=REQUIRED),
-    Bool("is_host_transfer", False),
-    IntRows("source_target_pairs", None),
-)
 
 
 class AfterAllOp(LazyOp):
     """A token that is ready once all the given ones are."""
 
     name = "lazy.after_all"
+    inputs = OperandGroup()
     takes_any_type = True
 
     @classmethod
@@ -55,8 +52,9 @@ class InfeedOp(TransmitOp):
     """Takes a token and reads from the infeed queue. It declares its results: tensors, then a token."""
 
     name = "lazy.infeed"
-    arity = 1
-    fields = (String("infeed_config", ""), Field("layout", None))
+    token = Operand()
+    infeed_config = String(default="")
+    layout = optional(MlirText())
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -68,7 +66,9 @@ class OutfeedOp(TransmitOp):
     """Takes tensors and a token, writes the tensors to the outfeed queue, and gives a token."""
 
     name = "lazy.outfeed"
-    fields = (String("outfeed_config", ""),)
+    inputs = OperandGroup()
+    token = Operand()
+    outfeed_config = String(default="")
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -76,11 +76,18 @@ class OutfeedOp(TransmitOp):
         return [TOKEN]
 
 
-class SendOp(TransmitOp):
+class ChannelOp(TransmitOp):
+    channel_handle = _CHANNEL
+    is_host_transfer = Bool(default=False)
+    source_target_pairs = optional(IntRows())
+
+
+class SendOp(ChannelOp):
     """Takes tensors and a token, sends the tensors over a channel, and gives a token."""
 
     name = "lazy.send"
-    fields = _TRANSFER_FIELDS
+    inputs = OperandGroup()
+    token = Operand()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -89,12 +96,11 @@ class SendOp(TransmitOp):
         return [TOKEN]
 
 
-class RecvOp(TransmitOp):
+class RecvOp(ChannelOp):
     """Takes a token and receives over a channel. It declares its results: tensors, then a token."""
 
     name = "lazy.recv"
-    arity = 1
-    fields = _TRANSFER_FIELDS
+    token = Operand()
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

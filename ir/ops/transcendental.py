@@ -1,13 +1,13 @@
 """StableHLO's elementary functions."""
 
-from lazyhlo.ir.fields import Field
+from lazyhlo.ir.fields import MlirText, optional
 from lazyhlo.ir.ops.constraints import INEXACT, NUMBER
 from lazyhlo.ir.ops.elementwise import BinaryOp, UnaryOp
 
 
 class ApproximateOp(UnaryOp):
     accepts = INEXACT
-    fields = (Field("result_accuracy", None),)
+    result_accuracy = optional(MlirText())
 
 
 class ExponentialOp(ApproximateOp):

@@ -4,6 +4,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Int
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.types import Tuple
 
 
@@ -22,8 +23,8 @@ class GetTupleElementOp(LazyOp):
     """One element of a tuple."""
 
     name = "lazy.get_tuple_element"
-    arity = 1
-    fields = (Int("index", width="i32"),)
+    operand = Operand()
+    index = Int(width="i32")
     takes_any_type = True
 
     @classmethod

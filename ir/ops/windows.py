@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import plural, require
-from lazyhlo.ir.fields import IntRows, Ints
+from lazyhlo.ir.fields import Field, IntRows, Ints, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
     check_extents,
@@ -45,12 +46,12 @@ class Window(NamedTuple):
         return (padded - self.span) // self.stride + 1 if padded >= max(self.span, 1) else 0
 
 
-PADDING = IntRows("padding", None, neutral=0)
+PADDING = optional(IntRows("padding", neutral=0))
 
 
-def steps(name: str) -> Ints:
+def steps() -> Field[tuple[int, ...] | None]:
     """A field of strides or dilations, which are 1 unless it is given."""
-    return Ints(name, None, neutral=1)
+    return optional(Ints(neutral=1))
 
 
 def slide(base: Sequence[int], sizes: Sequence[int], attrs: Attrs, dilations: Sequence[str] = ()) -> list[Window]:
@@ -80,13 +81,13 @@ class ReduceWindowOp(LazyOp):
     """Takes N inputs and N initial scalars, and folds each position of a sliding window with `body`."""
 
     name = "lazy.reduce_window"
-    fields = (
-        Ints("window_dimensions"),
-        steps("window_strides"),
-        steps("base_dilations"),
-        steps("window_dilations"),
-        PADDING,
-    )
+    inputs = OperandGroup()
+    init_values = OperandGroup()
+    window_dimensions = Ints()
+    window_strides = steps()
+    base_dilations = steps()
+    window_dilations = steps()
+    padding = PADDING
     region_names = ("body",)
 
     @classmethod
@@ -104,8 +105,12 @@ class SelectAndScatterOp(LazyOp):
     """The gradient of pooling: `select` picks one element in each window, and `scatter` adds a source element there."""
 
     name = "lazy.select_and_scatter"
-    arity = 3
-    fields = (Ints("window_dimensions"), steps("window_strides"), PADDING)
+    operand = Operand()
+    source = Operand()
+    init_value = Operand()
+    window_dimensions = Ints()
+    window_strides = steps()
+    padding = PADDING
     region_names = ("select", "scatter")
 
     @classmethod

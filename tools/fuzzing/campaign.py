@@ -15,7 +15,7 @@ from lazyhlo.runtime.programs import parse
 from lazyhlo.tools.fuzzing.oracle import MOST_STEPS_IN_LOOPS, oracle_for
 from lazyhlo.tools.fuzzing.programs import Recipe
 from lazyhlo.tools.numerics.interpreter import Array
-from lazyhlo.tools.numerics.rounding import Slack, describe_difference, without_negative_zero
+from lazyhlo.tools.numerics.rounding import Slack, describe_difference
 from lazyhlo.tools.numerics.runners import jittered_runs
 
 System = Callable[[str, list[Array], bool], list[Array]]
@@ -23,6 +23,9 @@ System = Callable[[str, list[Array], bool], list[Array]]
 _SECONDS_FOR_A_PROGRAM = 300
 # JAX and XLA keep some memory for each program that they have seen.
 _PROGRAMS_FOR_A_PROCESS = 500
+_FLUSHED = 1e-30
+# The oracle sums in double precision, and a sum here can have 300,000 terms.
+_LONGER_SUMS = 30
 
 
 def through_lazyhlo(text: str, inputs: list[Array], is_donated: bool) -> list[Array]:
@@ -50,13 +53,19 @@ def fault_in(recipe: Recipe, system: System = through_lazyhlo) -> str | None:
         return str(error)
     jittered: list[list[Array]] = []
     for index, pair in enumerate(zip(expected, results, strict=True)):
-        right, given = map(without_negative_zero, pair)
+        right, given = map(_flushed, pair)
         if describe_difference(right, given, Slack()):
             jittered = jittered or jittered_runs(oracle, inputs, MOST_STEPS_IN_LOOPS)
-            slack = Slack.measured(right, [without_negative_zero(run[index]) for run in jittered])
+            slack = Slack.measured(right, [_flushed(run[index]) for run in jittered])
+            slack = replace(slack, absolute=slack.absolute + _FLUSHED, relative=slack.relative * _LONGER_SUMS)
             if how := describe_difference(right, given, slack):
                 return f"result {index}: {how}"
     return None
+
+
+def _flushed(array: Array) -> Array:
+    """XLA flushes subnormal numbers, and the sign of a sum that is zero depends on its order."""
+    return np.where(abs(array) < _FLUSHED, np.zeros_like(array), array) if array.dtype.kind == "f" else array
 
 
 class Worker:

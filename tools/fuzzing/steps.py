@@ -51,7 +51,9 @@ def divide(draw: Draws, x: Array) -> Array:
 
 def convert(draw: Draws, x: Array) -> Array:
     dtype = draw.choice((np.float32, np.float32, np.float64, np.int32, np.int8, np.int64, np.uint8, np.bool_))
-    converted = (jnp.clip(x, 0 if dtype is np.uint8 else -100, 100) if _is_float(x) else x).astype(dtype)
+    # Cutting off the fraction would tell a `tanh` that rounds to 1 from one that falls just short.
+    inside = jnp.clip(x, 0 if dtype is np.uint8 else -100, 100) + 0.25 if _is_float(x) else x
+    converted = inside.astype(dtype)
     return converted.astype(x.dtype) if dtype is np.bool_ or draw.chance(0.5) else converted
 
 

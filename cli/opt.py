@@ -25,6 +25,7 @@ from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
 from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, known_names
 from lazyhlo.passes.framework.reproducer import reproducers_at
+from lazyhlo.passes.framework.target import describe, targeting
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
 from lazyhlo.tools.page.document import render_page
@@ -42,6 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "-p", "--passes", action=options.Once, metavar="PIPELINE", help="such as 'infer-shapes,cse,dce'"
     )
     parser.add_argument("-o", "--output", default=STDOUT, metavar="OUT")
+    parser.add_argument("--target", default="cpu", help="what the passes are told to prepare for: cpu, gpu or tpu")
     options.add_donate(parser)
     options.add_load(parser)
     parser.add_argument("--list-passes", action="store_true", help="show every pass with its options")
@@ -59,11 +61,13 @@ def _optimise(arguments: argparse.Namespace, sources: Sources) -> int:
         print("\n".join(_pass_list()))
         return 0
     pipeline, dumps = as_pipeline(arguments.passes or ""), options.dump_options(arguments)
+    target = describe(arguments.target)
     check_outputs(arguments.output, arguments.html, arguments.reproducer)
     data, file = sources.read(arguments.file), display_name(arguments.file)
     contents: dict[str, Content] = {}
     # An error that a test expects needs no reproducer.
-    with paused_gc(), reproducers_at(os.devnull if arguments.verify_diagnostics else arguments.reproducer):
+    reproducer = os.devnull if arguments.verify_diagnostics else arguments.reproducer
+    with paused_gc(), targeting(target), reproducers_at(reproducer):
         if arguments.split_input_file or arguments.verify_diagnostics:
             texts, problems = _optimise_pieces(decode_text(data, file), file, pipeline, dumps, arguments)
             for problem in problems:

@@ -12,6 +12,7 @@ from lazyhlo.passes.analysis.dataflow import aliases, flops, liveness, to_networ
 from lazyhlo.passes.framework.manager import apply_passes
 from lazyhlo.passes.framework.registry import load_plugin
 from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.target import target
 from lazyhlo.tools.lit_support import configure_lit
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "load_plugin",
     "ops",
     "require",
+    "target",
     "tensor_of",
     "to_networkx",
 ]

@@ -15,15 +15,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from lazyhlo.ir.errors import UsageError, excerpt
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.passes.analysis.liveness import MemoryModel
 from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.target import target_for
 from lazyhlo.passes.planning.plan import BudgetError
 from lazyhlo.passes.planning.planner import Draft, Planner
-from lazyhlo.passes.planning.platforms import PLATFORMS
 
 
 @dataclass(frozen=True)
@@ -32,18 +31,15 @@ class FitMemory(ModulePass):
 
     name = "fit-memory"
     budget: int | str
-    platform: str = "cpu"
+    platform: str | None = None
 
     def __post_init__(self) -> None:
         parse_size(self.budget)
-        if self.platform not in PLATFORMS:
-            raise UsageError(
-                f"fit-memory knows no platform '{excerpt(self.platform)}'; there are: {', '.join(PLATFORMS)}"
-            )
+        target_for(self.name, self.platform)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ensure_types(op)
-        budget, planner = parse_size(self.budget), Planner(op, self.platform)
+        budget, planner = parse_size(self.budget), Planner(op, target_for(self.name, self.platform))
         inlined = planner.plain.scheduler
         peaks = MemoryModel(op).timeline(graph_of(op).body).peak, inlined.model.timeline(inlined.graph.body).peak
         if inlined.fixed_bytes + min(peaks) <= budget:

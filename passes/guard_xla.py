@@ -14,9 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.errors import UsageError, excerpt
 from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.target import target_for
 from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.guards.faults import faults_of
-from lazyhlo.passes.planning.platforms import PLATFORMS
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,17 @@ class GuardXla(TypedPass):
     """Rewrite the forms that XLA is known to miscompile."""
 
     name = "guard-xla"
-    platform: str = "cpu"
-    jaxlib: str = "0.10.2"
-    """The oldest that lazyhlo supports has all the faults."""
+    platform: str | None = None
+    jaxlib: str | None = None
+    """Both are the target's by default."""
 
     def __post_init__(self) -> None:
-        if self.platform not in PLATFORMS:
-            known = ", ".join(PLATFORMS)
-            raise UsageError(f"guard-xla knows no platform '{excerpt(self.platform)}'; there are: {known}")
-        if not re.match(r"[0-9]+\.[0-9]+", self.jaxlib):
+        target_for(self.name, self.platform)
+        if self.jaxlib is not None and not re.match(r"[0-9]+\.[0-9]+", self.jaxlib):
             raise UsageError(f"guard-xla takes a version such as jaxlib=\"0.12.2\", not '{excerpt(self.jaxlib)}'")
 
     def apply_typed(self, op: ModuleOp) -> None:
-        for fault in faults_of(self.platform, self.jaxlib):
+        target = target_for(self.name, self.platform)
+        for fault in faults_of(target.platform, self.jaxlib or ".".join(map(str, target.jaxlib))):
             if fault.rewrite and (places := fault.rewrite(op)):
                 count(fault.name, places)

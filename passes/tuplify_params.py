@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.errors import UsageError
 from lazyhlo.ir.module import graph_of
 from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.target import target
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,15 @@ class TuplifyParams(ModulePass):
     """Pass the parameters as one tuple when there are at least `threshold` of them."""
 
     name = "tuplify-params"
-    threshold: int = 3200
+    threshold: int | None = None
+    """The target's by default."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.threshold, bool) or self.threshold < 0:
+        if isinstance(self.threshold, bool) or (self.threshold or 0) < 0:
             raise UsageError(f"the threshold of {self.name} must be a count of parameters, not {self.threshold}")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = graph_of(op)
-        if len(graph.body.args) >= self.threshold:
+        if len(graph.body.args) >= (target().tuple_threshold if self.threshold is None else self.threshold):
             graph.update_signature(tupled=True)
         count("parameters tupled", len(graph.body.args) if graph.signature.tupled else 0)

@@ -11,6 +11,7 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.cost import module_flops
 from lazyhlo.passes.analysis.liveness import analyse_liveness
+from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.planning.plan import BudgetError, Plan
 from lazyhlo.passes.planning.planner import Draft, Planner
 from lazyhlo.runtime.executable import Executable
@@ -70,7 +71,7 @@ class _Fitting:
         self.show(f"the peak is {show_size(peak)}, planning")
         ports = enumerate(plain.interface.parameters if plain else ())
         aliases = {index: port.alias for index, port in ports if port.alias is not None} if plain else None
-        self.search(Planner(self.module, self.platform, aliases), plain)
+        self.search(Planner(self.module, target(), aliases), plain)
         best = self.best()
         if best is None or best.executable is None:
             raise self.failure(plain)
@@ -88,7 +89,7 @@ class _Fitting:
         aim: float | None = (
             modelled + room - min(planner.typical_buffer() + _LEAST_MARGIN * scale, _MOST_MARGIN * scale)
         )
-        can_fit = room >= 0 or planner.platform.flops_per_host_byte is not None
+        can_fit = room >= 0 or planner.target.flops_per_host_byte is not None
         while can_fit and aim is not None and len(self.attempts) < _ATTEMPTS:
             self.attempt(planner, aim)
             aim = self.next_aim(planner)

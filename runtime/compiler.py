@@ -18,6 +18,7 @@ from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.fit_memory import ChosenPlan, FitMemory
 from lazyhlo.passes.framework.donation import Donation, mark_donated
 from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
+from lazyhlo.passes.framework.target import targeting
 from lazyhlo.passes.guard_xla import GuardXla
 from lazyhlo.passes.guards.faults import guarding_options
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
@@ -67,6 +68,11 @@ def compile_in_place(
     module: ModuleOp, passes: PipelineLike, builder: "Builder", budget: int | None = None
 ) -> Executable:
     """`compile` for a valid module that the caller gives up."""
+    with targeting(builder.target.description):
+        return _compile(module, passes, builder, budget)
+
+
+def _compile(module: ModuleOp, passes: PipelineLike, builder: "Builder", budget: int | None) -> Executable:
     settle_platform(module, builder.target)
     steps = as_pipeline(passes).passes
     budgets = {index: parse_size(step.budget) for index, step in enumerate(steps) if isinstance(step, FitMemory)}
@@ -100,7 +106,8 @@ class Builder:
     """The objects whose addresses the program holds. The executable keeps them, so that no other gets their address."""
 
     def build(self, module: ModuleOp, xla_options: Mapping[str, Any] | None = None) -> Executable:
-        run_passes(module, [GuardXla(self.target.platform, jaxlib.__version__)], self.observers)
+        with targeting(self.target.description):
+            run_passes(module, [GuardXla()], self.observers)
         xla_options = {**guarding_options(self.target.platform, jaxlib.__version__), **(xla_options or {})}
         text = run_lowering(module, lower, self.observers)
         check_support(module, self.target, len(self.callbacks), bool(self.keepalives))

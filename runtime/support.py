@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -23,14 +22,12 @@ _HOLD_AN_ADDRESS = ("InspectSharding", "CustomSPMDPartitioning")
 _ABSENT_FUNCTION = "this op calls a Python function of the process that wrote the program, which is not here"
 # They wait for ever, or abort the process, when nobody is at the other end.
 _NEED_A_PEER = ("lazy.infeed", "lazy.outfeed", "lazy.send", "lazy.recv")
-# The newer CPU compiler counts a result's tiles in 32 bits, and divides by the count when it has wrapped to zero.
-_CPU_OVERFLOWS = jax.__version_info__ >= (0, 11)
 
 
 def check_support(module: ModuleOp, target: Target, callback_count: int, has_keepalives: bool = False) -> None:
     graph = graph_of(module)
     op: Operation = graph
-    device_count = partition_count(module)
+    device_count, most_tiles = partition_count(module), target.description.most_result_tiles
     try:
         if (replicas := module_count(module, "mhlo.num_replicas")) > 1:
             raise Error(f"the program has {replicas} replicas; lazyhlo runs several devices through a mesh only")
@@ -44,8 +41,8 @@ def check_support(module: ModuleOp, target: Target, callback_count: int, has_kee
                     raise Error(_ABSENT_FUNCTION)
             elif isinstance(op, LazyOp) and (op.effectful or op.takes_any_type or op.destination or op.lead):
                 _check_op(op, target, device_count, callback_count)
-            elif target.platform == "cpu" and _CPU_OVERFLOWS:
-                _check_size(op, device_count)
+            elif most_tiles is not None:
+                _check_size(op, most_tiles, device_count)
     except Error as error:
         raise Error(error.message, position_of(op)) from None
 
@@ -82,12 +79,12 @@ def _check_axis_names(op: ops.MeshOp) -> None:
             raise Error(f"XLA cannot take the mesh axis {name!r}; name it in ASCII, with no quote or backslash")
 
 
-def _check_size(op: Operation, device_count: int) -> None:
+def _check_size(op: Operation, most_tiles: int, device_count: int) -> None:
     for type_ in types_of(op.results):
-        if isinstance(type_, Tensor) and type_.size >= 2**32:
+        if isinstance(type_, Tensor) and type_.size > most_tiles:
             *outer, last = type_.shape
             tile = 8 if type_.dtype.startswith("complex") else 16
-            if math.prod(outer) * -(-last // tile) >= 2**32 * device_count:
+            if math.prod(outer) * -(-last // tile) // device_count > most_tiles:
                 limit = f"2^32 runs of up to {tile} elements along the last dimension"
                 raise Error(f"{op.name} gives {type_}, but this jaxlib cannot compile {limit}, or more, for CPU")
 

@@ -2,17 +2,13 @@
 
 import importlib.util
 import os
-import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from lazyhlo.ir.errors import Error, UsageError, excerpt, plural
+from lazyhlo.ir.errors import Error, excerpt, plural
+from lazyhlo.passes.framework.target import DESCRIBED_TPU, TPU_GENERATIONS, TargetDescription, describe
 
-PLATFORMS = ("cpu", "gpu", "tpu")
-# The smallest slice of each generation that libtpu describes.
-TPU_GENERATIONS = {"v3": "2x2", "v4": "2x2x1", "v5e": "2x2"}
-_DESCRIBED_TPU = re.compile(rf"tpu:({'|'.join(TPU_GENERATIONS)})(?::([1-9][0-9]?(?:x[1-9][0-9]?){{1,2}}))?")
 # Without these, libtpu asks a cloud metadata server about the machine that it runs on.
 _OFFLINE_LIBTPU = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -35,20 +31,22 @@ class Target:
     def is_compile_only(self) -> bool:
         return ":" in self.name
 
-    @property
-    def has_host_memory(self) -> bool:
-        """Whether host memory is apart from the device's, so that offloading frees some."""
-        return self.platform != "cpu"
-
     @cached_property
-    def memory_spaces(self) -> tuple[str, ...]:
+    def description(self) -> TargetDescription:
+        """What passes see of it: the platform's facts, with those that only the installed compiler knows."""
+        import jaxlib
+
+        description = describe(self.name).with_jaxlib(jaxlib.__version__)
         if self.is_compile_only:
-            return ("device", "pinned_host")
-        return tuple(memory.kind for memory in self.first(1)[0].addressable_memories())
+            return description
+        (device,) = self.first(1)
+        if self.platform == "gpu" and "rocm" in device.client.platform_version.lower():
+            description = replace(description, export_name="rocm")
+        return replace(description, memory_spaces=tuple(memory.kind for memory in device.addressable_memories()))
 
     def check_space(self, space: str) -> None:
-        if space not in self.memory_spaces:
-            known = ", ".join(self.memory_spaces)
+        if space not in self.description.memory_spaces:
+            known = ", ".join(self.description.memory_spaces)
             raise Error(f"the target {self.name} has no memory space '{excerpt(str(space))}'; it has: {known}")
 
     def first(self, count: int) -> tuple[Any, ...]:
@@ -69,9 +67,8 @@ class Target:
 
 
 def check_target_name(name: str) -> None:
-    if not isinstance(name, str) or not (name in PLATFORMS or _DESCRIBED_TPU.fullmatch(name)):
-        known = ", ".join([*PLATFORMS, *(f"tpu:{generation}" for generation in TPU_GENERATIONS)])
-        raise UsageError(f"unknown target '{excerpt(str(name))}'; there are: {known}, and slices such as tpu:v5e:4x4")
+    """Raise `UsageError` for a name that no target has, without loading JAX."""
+    describe(name)
 
 
 def as_target(target: str | Target) -> Target:
@@ -86,7 +83,7 @@ def _find_target(name: str) -> Target:
     import jax
 
     keep_libtpu_offline()
-    if described := _DESCRIBED_TPU.fullmatch(name):
+    if described := DESCRIBED_TPU.fullmatch(name):
         return Target(name, _describe_tpu(name, described[1], described[2] or TPU_GENERATIONS[described[1]]))
     try:
         return Target(name, tuple(jax.devices(name)))

@@ -17,11 +17,13 @@ from lazyhlo.ir.text.printer import print_module
 from lazyhlo.ir.verifier import ensure_types, verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.passes.framework.adoption import adopt_attributes, adopt_new_ops, drop_stray_uses, wiring_of
+from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.donation import Donation, mark_donated
 from lazyhlo.passes.framework.outside_code import describe_failure
-from lazyhlo.passes.framework.registry import LOWERING, is_built_in
+from lazyhlo.passes.framework.registry import LOWERING
 from lazyhlo.passes.framework.reproducer import write_reproducer
 from lazyhlo.passes.framework.statistics import counting_into
+from lazyhlo.passes.framework.target import describe, targeting
 from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 
@@ -49,8 +51,10 @@ class Observer:
         pass
 
 
-def apply_passes(graph: ModuleOp, passes: PipelineLike = None, donate: Donation = ()) -> Module:
-    """A copy of `graph` after the passes, as `lazyhlo.compile` would lower it."""
+def apply_passes(graph: ModuleOp, passes: PipelineLike = None, donate: Donation = (), target: str = "cpu") -> Module:
+    """A copy of `graph` after the passes, as `lazyhlo.compile` would run them for `target`. Nothing is compiled."""
+    from importlib.metadata import version
+
     if not isinstance(graph, ModuleOp):
         raise Error(f"apply_passes takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(graph).__name__}")
     pipeline = as_pipeline(passes)
@@ -59,7 +63,8 @@ def apply_passes(graph: ModuleOp, passes: PipelineLike = None, donate: Donation 
     verify(graph)
     module = copy_module(graph)
     mark_donated(module, donate)
-    run_passes(module, pipeline.passes)
+    with targeting(describe(target).with_jaxlib(version("jaxlib"))):
+        run_passes(module, pipeline.passes)
     return module
 
 

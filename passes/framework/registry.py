@@ -15,41 +15,15 @@ from typing import Any
 
 from xdsl.passes import ModulePass
 
+from lazyhlo.ir import ops  # noqa: F401  It fills RECORDS.
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.op import RECORDS
-from lazyhlo.passes.alias_buffers import AliasBuffers
-from lazyhlo.passes.canonicalize import Canonicalize
-from lazyhlo.passes.cse import CommonSubexpressionElimination
-from lazyhlo.passes.dce import DeadCodeElimination
-from lazyhlo.passes.erase_shapes import EraseShapes
-from lazyhlo.passes.fit_memory import FitMemory
+from lazyhlo.passes.framework.built_in import BUILT_IN, built_in_pass, is_built_in
 from lazyhlo.passes.framework.outside_code import describe_failure, is_library, source_file
-from lazyhlo.passes.guard_xla import GuardXla
-from lazyhlo.passes.infer_shapes import InferShapes
-from lazyhlo.passes.inline import Inline
-from lazyhlo.passes.place_memory import PlaceMemory
-from lazyhlo.passes.tuplify_params import TuplifyParams
 
 ENTRY_POINT_GROUP = "lazyhlo.plugins"
 LOWERING = "lower-to-stablehlo"
 DEFAULT = "default"
-
-BUILT_IN: dict[str, type[ModulePass]] = {
-    pass_.name: pass_
-    for pass_ in (
-        InferShapes,
-        EraseShapes,
-        Inline,
-        Canonicalize,
-        CommonSubexpressionElimination,
-        DeadCodeElimination,
-        PlaceMemory,
-        FitMemory,
-        AliasBuffers,
-        TuplifyParams,
-        GuardXla,
-    )
-}
 
 _NAME = re.compile(r"[A-Za-z0-9_-]*[A-Za-z_][A-Za-z0-9_-]*")
 _BUILT_IN_RECORDS = {name: record for name, record in RECORDS.items() if is_library(record.__module__)}
@@ -62,7 +36,7 @@ _installed_packages: set[str] = set()
 def find(name: str) -> Any:
     """A pass class, the text or list of a named pipeline, or None."""
     if name in BUILT_IN:
-        return BUILT_IN[name]
+        return built_in_pass(name)
     if name not in _outside:
         load_installed()
     return _outside.get(name, (None,))[0]
@@ -70,11 +44,7 @@ def find(name: str) -> Any:
 
 def known_names() -> dict[str, Any]:
     load_installed()
-    return BUILT_IN | {name: value for name, (value, _) in _outside.items()}
-
-
-def is_built_in(pass_: ModulePass) -> bool:
-    return type(pass_).__module__.startswith("lazyhlo.")
+    return {name: built_in_pass(name) for name in BUILT_IN} | {name: value for name, (value, _) in _outside.items()}
 
 
 def files_to_load(pass_: ModulePass) -> list[str]:

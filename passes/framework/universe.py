@@ -8,19 +8,7 @@ from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.universe import Universe
 
-PASS_NAMES = (
-    "infer-shapes",
-    "erase-shapes",
-    "inline",
-    "canonicalize",
-    "cse",
-    "dce",
-    "place-memory",
-    "fit-memory",
-    "alias-buffers",
-    "tuplify-params",
-    "guard-xla",
-)
+from lazyhlo.passes.framework.built_in import BUILT_IN, built_in_pass
 
 
 def _dialect() -> Dialect:
@@ -32,15 +20,14 @@ def _dialect() -> Dialect:
 
 
 def _pass(name: str, name_in_xdsl: str) -> type[ModulePass]:
-    from lazyhlo.passes.framework.registry import BUILT_IN
-
-    return type(BUILT_IN[name].__name__, (BUILT_IN[name],), {"name": name_in_xdsl, "__doc__": BUILT_IN[name].__doc__})
+    base = built_in_pass(name)
+    return type(base.__name__, (base,), {"name": name_in_xdsl, "__doc__": base.__doc__})
 
 
 def _passes() -> dict[str, Callable[[], type[ModulePass]]]:
     """A name that xDSL has too would stop every run of `xdsl-opt`, so those get a prefix."""
     taken = get_all_passes()
-    spellings = {f"lazy-{name}" if name in taken else name: name for name in PASS_NAMES}
+    spellings = {f"lazy-{name}" if name in taken else name: name for name in BUILT_IN}
     return {spelling: partial(_pass, name, spelling) for spelling, name in spellings.items()}
 
 

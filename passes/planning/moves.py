@@ -107,10 +107,10 @@ class Market:
         producer = self.problem.graph.producers[gap.buffer]
         if producer and producer.can_repeat:
             yield from self._recomputations(gap, span, producer, tolerance)
-        if self.problem.platform.flops_per_host_byte and isinstance(
+        if self.problem.target.flops_per_host_byte and isinstance(
             type_of(self.problem.graph.values[gap.buffer]), Tensor
         ):
-            yield self._offload(gap, self.problem.platform.flops_per_host_byte)
+            yield self._offload(gap, self.problem.target.flops_per_host_byte)
 
     def _recomputations(self, gap: Interval, span: Span, producer: Task, tolerance: float) -> Iterator[Move]:
         """Ever longer chains: each also recomputes the input that is dearest to keep."""

@@ -66,7 +66,7 @@ def park_on_host(module: ModuleOp, aliases: Mapping[int, int]) -> None:
 
 def prefetch(problem: Problem, timeline: Timeline, limit: float) -> Timeline:
     """Move each load up until the compute after it would hide it, or memory runs out."""
-    steps, sizes, rate = timeline.steps, problem.graph.sizes, problem.platform.flops_per_host_byte
+    steps, sizes, rate = timeline.steps, problem.graph.sizes, problem.target.flops_per_host_byte
     if rate is None:
         return timeline
     live, places = timeline.live.copy(), [float(time) for time in range(len(steps))]

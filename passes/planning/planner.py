@@ -14,10 +14,10 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir.module import Module, copy_module
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.passes.analysis.liveness import LiveValue
+from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.planning.loops import shrink_stacks, stacking_loops
 from lazyhlo.passes.planning.offloading import park_on_host, parkable_state
 from lazyhlo.passes.planning.plan import Plan
-from lazyhlo.passes.planning.platforms import PLATFORMS
 from lazyhlo.passes.planning.preparation import expected_aliases, prepare
 from lazyhlo.passes.planning.problem import Problem, Transfer, is_transfer
 from lazyhlo.passes.planning.scheduling import Schedule, Scheduler
@@ -97,11 +97,11 @@ class Draft:
 class Planner:
     """Plans one module, whose types must have been inferred, for any number of budgets. It never changes the module."""
 
-    def __init__(self, module: ModuleOp, platform: str, aliases: dict[int, int] | None = None) -> None:
+    def __init__(self, module: ModuleOp, target: TargetDescription, aliases: dict[int, int] | None = None) -> None:
         """`aliases` gives the result that will reuse each of some parameters, if that is known."""
-        self.platform = PLATFORMS[platform]
+        self.target = target
         self.aliases = expected_aliases(module) if aliases is None else aliases
-        self.plain = Form(Scheduler(prepare(module, self.platform), self.aliases, self.platform))
+        self.plain = Form(Scheduler(prepare(module, self.target), self.aliases, self.target))
         self._restacked: dict[float, Form] = {}
 
     def unplanned_cost(self) -> float:
@@ -116,7 +116,7 @@ class Planner:
     def draft(self, budget: float) -> Draft:
         """The cheapest that was found to fit, or else the one with the lowest peak."""
         best = self._best_of(self._forms_by_stacks(), budget)
-        if best.peak_bytes > budget and self.platform.flops_per_host_byte:
+        if best.peak_bytes > budget and self.target.flops_per_host_byte:
             best = self._best_of(self._forms_by_state(best.form), budget)
         return best
 
@@ -141,7 +141,7 @@ class Planner:
                 unstacked = shrink_stacks(module, price)
                 is_new = len(unstacked) != len(previous.unstacked)
                 self._restacked[price] = (
-                    Form(Scheduler(module, self.aliases, self.platform), unstacked) if is_new else previous
+                    Form(Scheduler(module, self.aliases, self.target), unstacked) if is_new else previous
                 )
             if self._restacked[price] is not previous:
                 yield (previous := self._restacked[price])
@@ -157,4 +157,4 @@ class Planner:
             # Written in the planner's order, so that each transfer lands beside the update that needs it.
             module = write_module(scheduler.module, {scheduler.graph.body: (problem, [order])})
             park_on_host(module, {index: self.aliases[index] for index in state[:count]})
-            yield Form(Scheduler(module, self.aliases, self.platform), form.unstacked, state[:count])
+            yield Form(Scheduler(module, self.aliases, self.target), form.unstacked, state[:count])

@@ -21,15 +21,15 @@ from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.framework.rewriting import insert_before, sweep
 from lazyhlo.passes.framework.statistics import counting_into
+from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.planning.branches import join_conditionals
 from lazyhlo.passes.planning.convolutions import put_features_last
-from lazyhlo.passes.planning.platforms import Platform
 from lazyhlo.passes.planning.pooling import loop_over_images
 from lazyhlo.passes.planning.writing import NOT_INLINEABLE, STAGE_PREFIX
 
 
-def prepare(original: ModuleOp, platform: Platform) -> Module:
+def prepare(original: ModuleOp, target: TargetDescription) -> Module:
     """A copy of `original` that computes the same."""
     module = copy_module(original)
     for op in walk(module):
@@ -45,9 +45,9 @@ def prepare(original: ModuleOp, platform: Platform) -> Module:
     body = graph.body
     join_conditionals(body, ops_with_effects(module))
     sweep(body, _split_barrier)
-    if not platform.obeys_barriers:
+    if target.needs_features_last:
         sweep(body, put_features_last)
-    if platform.expands_pooling and partition_count(module) == 1:
+    if target.expands_pooling and partition_count(module) == 1:
         sweep(body, loop_over_images)
     return module
 

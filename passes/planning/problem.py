@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.passes.analysis.tasks import Program, Task, TaskGraph
+from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.planning.ordering import frugal_order
-from lazyhlo.passes.planning.platforms import Platform
 
 HOST = "pinned_host"
 
@@ -31,20 +31,20 @@ def is_transfer(task: Task) -> bool:
 
 class Problem:
     def __init__(
-        self, graph: TaskGraph, program: Program, platform: Platform, aliases: Mapping[SSAValue, SSAValue]
+        self, graph: TaskGraph, program: Program, target: TargetDescription, aliases: Mapping[SSAValue, SSAValue]
     ) -> None:
         """`aliases` gives the result that is written over each of some parameters."""
-        self.graph, self.platform = graph, platform
+        self.graph, self.target = graph, target
         self.bytes = list(map(program.bytes_of, graph.values))
         numbers = graph.numbers
         pairs = [(numbers[old], numbers[new]) for old, new in aliases.items() if old in numbers and new in numbers]
         self.overwritten_by = {old: new for old, new in pairs if graph.producers[new]}
-        self.costs = {task: task.flops + platform.flops_per_byte * self._traffic(task) for task in graph.tasks}
+        self.costs = {task: task.flops + target.flops_per_byte * self._traffic(task) for task in graph.tasks}
         self.total_cost = sum(self.costs.values())
         for task in filter(is_transfer, graph.tasks):
-            self.costs[task] = (platform.flops_per_host_byte or 0) * self.bytes[task.outputs[0]]
+            self.costs[task] = (target.flops_per_host_byte or 0) * self.bytes[task.outputs[0]]
         for task in graph.tasks:
-            if isinstance(task.ops[-1], ops.SelectAndScatterOp) and not platform.expands_pooling:
+            if isinstance(task.ops[-1], ops.SelectAndScatterOp) and not target.expands_pooling:
                 task.scratch = 0
         self.order = frugal_order(graph, self.without_dead_steps(graph.tasks), self.overwritten_by)
         self._transfers: dict[int, tuple[Transfer, Transfer]] = {}
@@ -64,7 +64,7 @@ class Problem:
             graph.sizes.append(0)
             graph.producers.append(store)
             self.bytes.append(self.bytes[buffer])
-            self.costs[store] = self.costs[load] = self.platform.flops_per_byte * self.bytes[buffer]
+            self.costs[store] = self.costs[load] = self.target.flops_per_byte * self.bytes[buffer]
             self._transfers[buffer] = store, load
         return self._transfers[buffer]
 

@@ -84,7 +84,7 @@ class _BlockWriter:
         counting = dict.fromkeys(task for tasks in groups for task in tasks if self.is_counting(task))
         self.write_tasks(list(counting), self.block, self.latest, self.constant)
         stages = list(self.with_ports([[task for task in tasks if task not in counting] for tasks in groups]))[::-1]
-        if self.problem.platform.obeys_barriers:
+        if self.problem.target.obeys_barriers:
             self.write_between_barriers(stages)
         else:
             turn = self.append(ops.ConstantOp.build(value=np.array(True))).result

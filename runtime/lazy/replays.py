@@ -22,9 +22,9 @@ from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.fit_memory import FitMemory
+from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.manager import Observer, Stage, new_context
 from lazyhlo.passes.framework.outside_code import is_library
-from lazyhlo.passes.framework.registry import is_built_in
 
 
 @dataclass

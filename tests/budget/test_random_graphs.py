@@ -10,6 +10,7 @@ from programs import stablehlo_of
 
 import lazyhlo
 from lazyhlo.passes.framework.manager import apply_passes
+from lazyhlo.passes.framework.target import describe
 from lazyhlo.passes.planning.planner import Planner
 
 SIDE = 48
@@ -46,7 +47,7 @@ def test_the_smallest_plan_keeps_every_result(seed):
     step, weights = random_step(seed), np.random.default_rng(seed).standard_normal((3, SIDE, SIDE), np.float32)
     module = apply_passes(lazyhlo.parse(stablehlo_of(step, *weights)), donate="all")
     # The CPU runs an accelerator's transfers too, although they save nothing there.
-    draft = Planner(module, ("cpu", "tpu")[seed % 2]).draft(0)
+    draft = Planner(module, describe(("cpu", "tpu")[seed % 2])).draft(0)
     assert len(draft.schedule.stages) > 1
     for actual, expected in zip(lazyhlo.compile(draft.write())(*weights), jax.jit(step)(*weights), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)

@@ -135,7 +135,7 @@ def test_dump_flags(cli):
 
 def test_list_passes(cli):
     out = cli("opt", "--list-passes").out
-    assert "tuplify-params{threshold=3200}" in out and "fit-memory{budget=" in out and "lower-to-stablehlo" in out
+    assert "alias-buffers{enabled=true}" in out and "fit-memory{budget=" in out and "lower-to-stablehlo" in out
 
 
 def test_a_split_file_keeps_true_lines_and_goes_on_after_an_error(cli):

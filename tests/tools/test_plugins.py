@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 import lazyhlo
 from lazyhlo.extend import apply_passes, load_plugin
-from lazyhlo.passes.framework import registry, universe
+from lazyhlo.passes.framework import registry
 from lazyhlo.passes.pipeline import as_pipeline
 
 SCALE = """
@@ -156,7 +156,6 @@ def test_options_read_back(monkeypatch, pass_):
 
 
 def test_xdsl_opt_runs_the_dialect_and_the_passes(cli):
-    assert set(universe.PASS_NAMES) == set(registry.BUILT_IN)
     write("a.mlir", STEP.replace("%n, %m", "%n"))
     status, out, err = shell(
         "xdsl-opt a.mlir -p infer-shapes,lazy-canonicalize,lazy-cse,lazy-dce,tuplify-params{threshold=0}"

@@ -17,30 +17,21 @@ from lazyhlo.cli.archives import Array
 from lazyhlo.cli.command import Parser, handling, run_command
 from lazyhlo.cli.diagnostics import Sources
 from lazyhlo.cli.execution import Job, add_execution_flags, check_execution_flags, wait_for
-from lazyhlo.cli.report import table
-from lazyhlo.ir.errors import Error
+from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.module import copy_module, walk
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.dataflow import flops
 from lazyhlo.passes.framework.manager import Observer, Stage
 from lazyhlo.passes.framework.registry import DEFAULT
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
+from lazyhlo.tools.tables import show_seconds, text_table
 
 if TYPE_CHECKING:
     from lazyhlo.runtime.executable import Executable
 
-_SECONDS_OF_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 5, 1000
-
-
-def _show_seconds(seconds: float) -> str:
-    return (
-        f"{seconds:.2f} s"
-        if seconds >= 1
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds >= 1e-3
-        else f"{seconds * 1e6:.0f} us"
-    )
-
+_SECONDS_OF_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 8, 1000
+# Two compilations of one program differ by about this share, through where their code and buffers lie.
+_LEAST_DIFFERENCE = 0.02
 
 _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "ops": ("ops", "{:,}".format),
@@ -49,10 +40,10 @@ _ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "peak_bytes": ("peak memory", show_size),
     "temp_bytes": ("temporaries", show_size),
     "alias_bytes": ("aliased", show_size),
-    "passes_seconds": ("passes", _show_seconds),
-    "compile_seconds": ("compilation", _show_seconds),
-    "run_seconds": ("run time, median", _show_seconds),
-    "fastest_run_seconds": ("run time, fastest", _show_seconds),
+    "passes_seconds": ("passes", show_seconds),
+    "compile_seconds": ("compilation", show_seconds),
+    "run_seconds": ("run time, median", show_seconds),
+    "fastest_run_seconds": ("run time, fastest", show_seconds),
 }
 
 
@@ -89,7 +80,18 @@ def _compare(arguments: argparse.Namespace, sources: Sources) -> None:
         return
     letters = [chr(ord("A") + index) for index in range(len(columns))]
     legend = [f"{letter}: {text or '(no pass)'}" for letter, text in zip(letters, texts, strict=True)]
-    print("\n".join([*legend, "", *table(_rows(columns, letters), right_aligned=range(1, 2 * len(columns)))]))
+    rows = text_table(_rows(columns, letters), numeric=range(1, 2 * len(columns)))
+    verdicts = [_verdict(*each, columns[0]) for each in zip(letters, columns, strict=True) if "is_noise" in each[1]]
+    print("\n\n".join("\n".join(lines) for lines in (legend, rows, verdicts) if lines))
+
+
+def _verdict(letter: str, column: dict[str, Any], first: dict[str, Any]) -> str:
+    if column["is_noise"]:
+        return (
+            f"The difference in run time between {letter} and A is within the noise of {plural(column['runs'], 'run')}."
+        )
+    ratio = column["run_seconds"] / first["run_seconds"]
+    return f"{letter} runs {max(ratio, 1 / ratio):.2f} times {'slower' if ratio > 1 else 'faster'} than A."
 
 
 class _Stopwatch(Observer):
@@ -133,6 +135,19 @@ def _measure_runs(job: Job, executables: Sequence["Executable"], columns: Sequen
             seconds.append(time.perf_counter() - start)
     for column, seconds in zip(columns, times, strict=True):
         column |= {"runs": len(seconds), "run_seconds": statistics.median(seconds), "fastest_run_seconds": min(seconds)}
+        column["run_seconds_quartiles"] = np.quantile(seconds, [0.25, 0.75]).tolist()
+        if seconds is not times[0]:
+            column["is_noise"] = is_noise(times[0], seconds)
+
+
+def is_noise(first: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether chance explains the difference between two lists of timings that were taken in turns.
+
+    This is the sign test: if neither were faster, one would win so many more rounds once in a hundred times.
+    """
+    lead = sum(np.sign(np.subtract(other, first)))
+    change = statistics.median(other) / statistics.median(first) - 1
+    return bool(lead * np.sign(change) <= 2.7 * len(first) ** 0.5 or abs(change) < _LEAST_DIFFERENCE)
 
 
 def _largest_difference(first: Sequence[Array], other: Sequence[Array]) -> float | str:
@@ -159,7 +174,9 @@ def _rows(columns: Sequence[dict[str, Any]], letters: Sequence[str]) -> Iterator
         values = [(column | column["memory"]).get(key) for column in columns]
         if values[0] is not None:
             yield label, *map(show, values), *(f"{value / values[0]:.3f}" if values[0] else "" for value in values[1:])
-    if "largest_difference" in columns[1]:
+    if "runs" in columns[0]:
+        spreads = [" to ".join(map(show_seconds, column["run_seconds_quartiles"])) for column in columns]
+        yield "run time, middle half", *spreads, *[""] * len(letters[1:])
         gaps = [f"{float(column['largest_difference']):.3g}" for column in columns[1:]]
         yield "results differ by", "", *gaps, *[""] * len(gaps)
 

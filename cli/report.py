@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,11 @@ from lazyhlo.ir.errors import plural
 from lazyhlo.ir.signature import DEVICE, Port
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.ir.types import Tensor
+from lazyhlo.tools.tables import text_table
 
 if TYPE_CHECKING:
     from lazyhlo.runtime.executable import Executable
+    from lazyhlo.tools.profiling.results import Profile
 
 Array = np.ndarray[Any, Any]
 
@@ -24,12 +27,12 @@ _NO_ALIAS_PASS = "the pipeline has no alias-buffers"
 _MEMORY_ROWS = {"argument": "arguments", "output": "outputs", "alias": "aliased", "temp": "temporaries"}
 
 
-def json_report(executable: Executable) -> dict[str, Any]:
+def json_report(executable: Executable, profile: Profile | None) -> str:
     interface = executable.interface
     shardings = _result_shardings(executable)
     results = zip(interface.result_types, interface.results, shardings, strict=True)
     parameters = zip(interface.parameter_types, interface.parameters, strict=True)
-    return {
+    report = {
         "target": executable.target.name,
         "devices": interface.device_count,
         "tupled": executable.tupled,
@@ -42,9 +45,10 @@ def json_report(executable: Executable) -> dict[str, Any]:
         ],
         "plan": executable.plan and executable.plan.to_json(),
     }
+    return json.dumps(report | ({"profile": profile.to_json()} if profile else {}), indent=2) + "\n"
 
 
-def text_report(executable: Executable, results: Sequence[Array] | None) -> str:
+def text_report(executable: Executable, results: Sequence[Array] | None, profile: Profile | None) -> str:
     interface = executable.interface
     passing = " as one tuple" if executable.tupled else ""
     heading = (
@@ -52,28 +56,15 @@ def text_report(executable: Executable, results: Sequence[Array] | None) -> str:
         f"{plural(len(interface.parameters), 'parameter')}{passing}, {executable.flops:,} flops"
     )
     sections = {
-        "results" if results is not None else "results (not run)": table(_result_rows(executable, results)),
-        "memory per device": table(_memory_rows(executable), right_aligned=(1, 2)),
-        "donated parameters": table(_donation_rows(executable)),
+        "results" if results is not None else "results (not run)": text_table(_result_rows(executable, results)),
+        "memory per device": text_table(_memory_rows(executable), numeric=(1, 2)),
+        "donated parameters": text_table(_donation_rows(executable)),
         "memory plan": str(executable.plan or "").splitlines(),
     }
     lines = [heading]
     for title, rows in sections.items():
         lines += ["", f"{title}:", *(f"  {row}" for row in rows)] if rows else []
-    return "\n".join([*lines, ""])
-
-
-def table(rows: Iterator[Sequence[str]], right_aligned: Sequence[int] = ()) -> list[str]:
-    cells = list(rows)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if index in right_aligned else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-            if width
-        ).rstrip()
-        for row in cells
-    ]
+    return "\n".join([*lines, *(["", str(profile)] if profile else []), ""])
 
 
 def _result_rows(executable: Executable, results: Sequence[Array] | None) -> Iterator[Sequence[str]]:

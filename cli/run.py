@@ -1,7 +1,6 @@
 """Compile a program, run it, and report its results, its memory and which buffers it reuses."""
 
 import argparse
-import json
 import math
 import os
 import signal
@@ -11,6 +10,7 @@ from contextlib import redirect_stdout, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import lazyhlo
 from lazyhlo.cli import options
 from lazyhlo.cli.archives import write_archive
 from lazyhlo.cli.command import Parser, handling, run_command
@@ -39,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the results as arr_0, arr_1, ...")
     add_execution_flags(parser)
+    parser.add_argument("--profile", action="store_true", help="report the time by op, source line and scope")
     group = parser.add_argument_group("checking passes")
     group.add_argument("--verify-numerics", action="store_true", help="check that no pass, nor XLA, changes a result")
     group.add_argument(
@@ -72,12 +73,15 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
         results = None if arguments.compile_only or job.target.is_compile_only else job.run(executable)
         if checker:
             checker.check_executable(executable)
-    report = json.dumps(json_report(executable), indent=2) + "\n" if is_json else text_report(executable, results)
+        profile = lazyhlo.profile(executable, *job.inputs) if arguments.profile else None
+    report = json_report(executable, profile) if is_json else text_report(executable, results, profile)
     contents: dict[str, Content] = {}
     if arguments.output is not None:
         contents[arguments.output] = partial(write_archive, arrays=results or [])
     if history:
-        contents[arguments.html] = render_page(history, executable.graph or job.module, executable.memory.to_json())
+        contents[arguments.html] = render_page(
+            history, executable.graph or job.module, executable.memory.to_json(), profile
+        )
     if any(map(is_stdout, contents)):
         print(report, end="", file=sys.stderr)
     else:
@@ -91,8 +95,9 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         raise UsageError("--compile-only runs nothing, so there are no results for --output")
     if ":" in arguments.target and arguments.output is not None:
         raise Error(f"{arguments.target} is a compile-only target, so there are no results for --output")
-    if arguments.verify_numerics and (arguments.compile_only or ":" in arguments.target):
-        raise UsageError("--verify-numerics runs the program, so it cannot go with compiling only")
+    for flag, is_given in (("--verify-numerics", arguments.verify_numerics), ("--profile", arguments.profile)):
+        if is_given and (arguments.compile_only or ":" in arguments.target):
+            raise UsageError(f"{flag} runs the program, so it cannot go with compiling only")
     if not arguments.verify_numerics and (arguments.tolerance is not None or arguments.no_special_values):
         raise UsageError("--tolerance and --no-special-values are options of --verify-numerics")
 

@@ -21,6 +21,7 @@ _HOMES = {
     "mark_step": "lazyhlo.runtime.lazy.steps",
     "metrics": "lazyhlo.runtime.lazy.metrics",
     "parse": "lazyhlo.runtime.programs",
+    "profile": "lazyhlo.tools.profiling.profiler",
     "shard": "lazyhlo.frontend.placement",
     "to_memory": "lazyhlo.frontend.placement",
     "why_recompiled": "lazyhlo.runtime.lazy.recompiles",

@@ -158,8 +158,8 @@ class Executable:
                 buffers[index].lazyhlo_taken_at = site
         return tuple(results)
 
-    def admit(self, arrays: Sequence[Any]) -> list[Any]:
-        """Check the arguments, and give buffers that are safe to run on."""
+    def admit(self, arrays: Sequence[Any], keeping: bool = False) -> list[Any]:
+        """Check the arguments, and give buffers that are safe to run on. With `keeping`, the run takes no argument."""
         if self.target.is_compile_only:
             raise Error(f"this program was compiled for {self.target.name}, a compile-only target, and cannot run")
         use_xla()
@@ -173,7 +173,7 @@ class Executable:
             suspects = range(len(arrays))
         for index in suspects:
             buffers[index] = admit(index, arrays[index], types[index], *expected[index][:2])
-        if self.interface.assertions:
+        if keeping or self.interface.assertions:
             # A run that fails an assertion gives no results, so it must not take its inputs.
             self._copy_donors(buffers, self._donors)
         elif self._donors and len(set(map(id, buffers))) < len(buffers):

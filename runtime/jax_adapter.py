@@ -11,7 +11,7 @@ from jax._src import config, core, distributed, hardware_utils, pickle_util, sha
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lax import linalg
-from jax._src.lib import _jax, xla_client
+from jax._src.lib import _jax, _profiler, xla_client
 from jax.extend.backend import get_compile_options
 
 from lazyhlo.lowering import mlir
@@ -111,6 +111,18 @@ def deserialize_executable(
 ) -> Any:
     extra = {"host_callbacks": list(callbacks)} if callbacks else {}
     return devices[0].client.deserialize_executable(data, _device_list(devices), options, **extra)
+
+
+def traced(work: Callable[[], object]) -> Any:
+    """XLA's trace of `work`, as a `ProfileData`. `jax.profiler.trace` would go through files, and convert them."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level, options.enable_hlo_proto, options.raise_error_on_start_failure = 0, False, True
+    session = _profiler.ProfilerSession(options)
+    try:
+        work()
+    finally:
+        trace = session.stop_and_get_profile_data()
+    return trace
 
 
 def _device_list(devices: Sequence[Any]) -> Any:

@@ -13,7 +13,10 @@ import numpy as np
 import pytest
 from commands import STEP, SUBTRACT_TO_ADD, shell, write, write_pass
 
+from lazyhlo.cli.compare import is_noise
+
 import lazyhlo
+from lazyhlo.cli.compare import is_noise
 from lazyhlo.cli.execution import wait_for
 
 W, G, RATE = np.arange(4, dtype=np.float32), np.full(4, 2, np.float32), np.float32(0.25)
@@ -221,10 +224,23 @@ def test_compare(cli):
     assert (first["pipeline"], first["ops"], first["memory"]["alias_bytes"]) == ("default", 5, 16)
     assert (second["ops"], second["memory"]["alias_bytes"], second["largest_difference"]) == (6, 0, 0)
     assert second["graph_flops"] - first["graph_flops"] == 4 and second["runs"] == 3 and second["run_seconds"] > 0
+    low, high = second["run_seconds_quartiles"]
+    assert low <= second["run_seconds"] <= high and second["is_noise"] and "is_noise" not in first
+    out = cli("compare", "a.mlir", "-p", "", "--repeat", "3").out
+    assert "run time, middle half" in out and "B and A is within the noise of 3 runs" in out
     rows = [
         line.split() for line in cli("compare", "a.mlir", "-p", "dce", "-p", "cse", "--compile-only").out.splitlines()
     ]
     assert ["ops", "6", "5", "0.833"] in rows and not any("run" in row for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("factor", "jitter", "runs", "noise"),
+    [(1, 0.2, 200, True), (1.2, 0.2, 200, False), (0.5, 0.05, 8, False), (0.5, 0, 5, True), (1.01, 0, 200, True)],
+)
+def test_compare_tells_a_difference_from_noise(factor, jitter, runs, noise):
+    first, other = np.random.default_rng(0).lognormal(0, jitter, (2, runs))
+    assert is_noise(first, other * factor) == noise
 
 
 @pytest.mark.parametrize("command", ["opt", "run"])

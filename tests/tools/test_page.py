@@ -45,7 +45,7 @@ def visit(browser):
 
 def test_the_page_shows_passes_memory_and_graph_and_markup_stays_text(cli, visit):
     write("model.py", "import jax\nhidden = x @ w  # <b>bold</b>\n")
-    assert cli("run", write("a.mlir", PROGRAM), "--donate", "0", "--html", "page.html").status == 0
+    assert cli("run", write("a.mlir", PROGRAM), "--donate", "0", "--profile", "--html", "page.html").status == 0
     assert not re.search("https?:|<b>|<img", Path("page.html").read_text())
     page = visit("page.html")
 
@@ -56,6 +56,7 @@ def test_the_page_shows_passes_memory_and_graph_and_markup_stays_text(cli, visit
     page.click("text='cse'")
     assert "changed nothing" in page.inner_text("#stage-title") and ATTACK in page.text_content("#ir")
 
+    assert "lazy.dot_general" in page.inner_text("#time") and f"{ATTACK}:1" in page.inner_text("#time")
     assert "peak, " in page.text_content("figure") and "What the compiler reports" in page.inner_text("#memory")
     assert "model.py:2:1hidden = x @ w  # <b>bold</b>" in page.text_content("#peak")
     page.click("#peak [data-value='%1']")

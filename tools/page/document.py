@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
@@ -24,6 +24,8 @@ from lazyhlo.tools.page.chart import memory_chart
 from lazyhlo.tools.page.diagram import describe_diagram
 from lazyhlo.tools.page.history import ADDED, REMOVED, VALUE_NAME, Entry, History, typed
 from lazyhlo.tools.page.source_lines import source_line
+from lazyhlo.tools.profiling.results import Profile
+from lazyhlo.tools.tables import Markup, Table, html_table
 
 _MOST_PEAK_VALUES = 200
 _COMPILER_FIGURES = {
@@ -35,12 +37,10 @@ _COMPILER_FIGURES = {
 }
 
 
-class _Markup(str):
-    """HTML that is already escaped."""
-
-
-def render_page(history: History, module: ModuleOp, compiled_memory: Mapping[str, int] | None = None) -> str:
-    """`module` is what the passes left, and `compiled_memory` what the compiler says of it."""
+def render_page(
+    history: History, module: ModuleOp, compiled_memory: Mapping[str, int] | None = None, profile: Profile | None = None
+) -> str:
+    """The page, as HTML. `module` is what the passes left, and `compiled_memory` what the compiler says of it."""
     history.start(module)
     module = typed(module)
     live = liveness(module)
@@ -63,6 +63,8 @@ def render_page(history: History, module: ModuleOp, compiled_memory: Mapping[str
         passes=_passes_table(history.entries),
         chart=memory_chart(curves or {"live": live.live_bytes}, live.fixed_bytes),
         compiled=_compiled_table(compiled_memory) if compiled_memory else "",
+        time_link='<button class="link" data-section="time">Time</button>' if profile else "",
+        time=_time_section(profile) if profile else "",
         peak=_peak_table(live),
         ports=_ports_table(module),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
@@ -89,7 +91,7 @@ def _passes_table(entries: Sequence[Entry]) -> str:
             shows = (_show_count, show_size, _show_count)
             pairs = [(getattr(entry.figures, name), getattr(previous, name)) for name in ("ops", "peak_bytes", "flops")]
             effects = [lines if index else "", *(_change(*pair, show) for pair, show in zip(pairs, shows, strict=True))]
-        button = _Markup(f'<button class="link" data-stage="{index}">{escape(entry.name)}</button>')
+        button = Markup(f'<button class="link" data-stage="{index}">{escape(entry.name)}</button>')
         counted = ", ".join(f"{amount:,} {what}" for what, amount in entry.counters.items() if amount)
         rows.append([button, "" if entry.seconds is None else f"{entry.seconds * 1000:,.1f} ms", *effects, counted])
     return _table(["pass", "time", "lines", "ops", "peak memory", "flops", "counted"], rows, numeric=range(1, 6))
@@ -99,9 +101,9 @@ def _show_count(count: int) -> str:
     return f"{count:,}"
 
 
-def _change(now: int, before: int, show: Callable[[int], str]) -> _Markup:
+def _change(now: int, before: int, show: Callable[[int], str]) -> Markup:
     kind, sign = ("worse", "+") if now > before else ("better", "−")
-    return _Markup(
+    return Markup(
         show(now) if now == before else f'<span class="{kind}">{sign}{show(abs(now - before))}</span> {show(now)}'
     )
 
@@ -113,6 +115,15 @@ def _compiled_table(memory: Mapping[str, int]) -> str:
     }
     table = _table(list(figures), [[show_size(size) for size in figures.values()]], numeric=range(len(figures)))
     return f'<h3>What the compiler reports</h3><div class="narrow">{table}</div>'
+
+
+def _time_section(profile: Profile) -> str:
+    tables = [
+        f'<h3>{title.capitalize()}</h3><div class="scrolls" tabindex="0">{table}</div>'
+        for title, table in profile.html_tables().items()
+    ]
+    note = f"{profile.summary()}. Ops that XLA fused count under the one with the most flops."
+    return f'<section id="time"><h2>Time</h2><p>{note}</p>{"".join(tables)}</section>'
 
 
 def _peak_table(live: Liveness) -> str:
@@ -148,19 +159,9 @@ def _ports_table(module: ModuleOp) -> str:
     return _table(["", "value", "type", "memory space", "sharding", "buffer"], cells)
 
 
-def _value_link(name: str) -> _Markup:
-    return _Markup(f'<button class="link" data-value="{escape(name)}">{escape(name)}</button>')
+def _value_link(name: str) -> Markup:
+    return Markup(f'<button class="link" data-value="{escape(name)}">{escape(name)}</button>')
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        texts = [cell if isinstance(cell, _Markup) else escape(cell) for cell in cells]
-        classes = [' class="number"' if index in numeric else "" for index in range(len(cells))]
-        return (
-            "<tr>"
-            + "".join(f"<{tag}{class_}>{text}</{tag}>" for class_, text in zip(classes, texts, strict=True))
-            + "</tr>"
-        )
-
-    body = "\n".join(row("td", cells) for cells in rows)
-    return f"<table><thead>{row('th', headings)}</thead><tbody>{body}</tbody></table>"
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
+    return html_table(Table(headings, rows, numeric))

@@ -21,7 +21,7 @@ from lazyhlo.runtime.lazy.fragments import Body, Fragment, module_of
 from lazyhlo.runtime.lazy.inputs import scalar
 from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.precautions import row_major
-from lazyhlo.runtime.lazy.recording import record_all
+from lazyhlo.runtime.lazy.recording import put_all_on_tape
 
 MAX_SIGNATURES = 256
 
@@ -49,7 +49,7 @@ def kernel(function: Callable[..., Any], shapes: Callable[..., Any]) -> Callable
             with user_errors():
                 declared, is_single = _declared_types(shapes, name, types)
                 entry = known.put(types, (_fragment(function, name, types, declared), is_single), MAX_SIGNATURES)
-        results = tuple(map(LazyTensor._of, record_all(entry[0], nodes)))
+        results = tuple(map(LazyTensor._of, put_all_on_tape(entry[0], nodes)))
         return results[0] if entry[1] else results
 
     return call

@@ -1,6 +1,6 @@
 """Operator methods for tensors: the recorder's hot path.
 
-They repeat what `recording.record` does, because one more Python call would add a fifth to the cost of an op.
+They repeat what `recording.put_on_tape` does, because one more Python call would add a fifth to the cost of an op.
 """
 
 import sys
@@ -16,7 +16,7 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import integer_range, scalar, scalar_origin
 from lazyhlo.runtime.lazy.nodes import Node, Scalar
 from lazyhlo.runtime.lazy.pacing import pace
-from lazyhlo.runtime.lazy.recording import record, user_frame
+from lazyhlo.runtime.lazy.recording import put_on_tape, user_frame
 from lazyhlo.runtime.lazy.tape import THREAD
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
@@ -35,7 +35,7 @@ def unary(build: Callable[[Tensor], Fragment]) -> Callable[[Any], Any]:
         operand = self._node
         fragment = fragments.get(operand.type) or _remember(fragments, operand.type, build(operand.type))
         result = type(self)()
-        result._node = record(fragment, operand)
+        result._node = put_on_tape(fragment, operand)
         return result
 
     return method

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lazyhlo.frontend.array_api.errors import ArrayIndexError
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.ranges import bounds_of
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
@@ -37,4 +37,4 @@ def checked_indices(indices: Any, axis: int, size: int) -> LazyTensor:
         values = np.asarray(indices)
         check_index(int(values.max()), axis, size)
         check_index(int(values.min()), axis, size)
-    return tensor_of(indices)
+    return as_tensor(indices)

@@ -11,9 +11,9 @@ from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.errors import ArrayBufferError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.inspection import MAX_DIMENSIONS, check_device
 from lazyhlo.frontend.array_api.manipulation import Integers, integers, stack
-from lazyhlo.frontend.array_api.operands import alike, host_array, is_on_device, scalar, tensor_as, tensor_of, uploaded
+from lazyhlo.frontend.array_api.operands import alike, as_tensor, host_array, is_on_device, scalar, tensor_as, uploaded
 from lazyhlo.frontend.array_api.promotion import CATEGORY, dtype_of, inexact, promote
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 
@@ -50,7 +50,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> L
     x, dtype = x if isinstance(x, LazyTensor) else uploaded(x), dtype_of(dtype)
     if x.dtype == dtype:
         return x.copy() if copy else x
-    return record(_astype, [x], dtype)
+    return record_call(_astype, [x], dtype)
 
 
 def _astype(x: Array, dtype: Any) -> Array:
@@ -64,19 +64,19 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> L
     if copy is False:
         raise ArrayBufferError("copy=False cannot be met: a lazy tensor never shares memory with another object")
     if isinstance(x, np.ndarray | jax.Array):
-        return tensor_of(x)
+        return as_tensor(x)
     with translating("from_dlpack"):
         try:
-            return tensor_of(np.from_dlpack(x))
+            return as_tensor(np.from_dlpack(x))
         except (BufferError, RuntimeError):  # NumPy has no bfloat16 and cannot see a GPU's memory.
             with jax.enable_x64(True):
-                return tensor_of(np.array(jnp.from_dlpack(x)))
+                return as_tensor(np.array(jnp.from_dlpack(x)))
 
 
 def full(shape: Integers, fill_value: Any, dtype: Any = None, *, device: Any = None) -> LazyTensor:
     check_device(device)
-    fill = tensor_of(fill_value) if dtype is None else tensor_as(fill_value, dtype_of(dtype))
-    return record(_full, [fill], shape, fill.dtype if dtype is None else dtype_of(dtype))
+    fill = as_tensor(fill_value) if dtype is None else tensor_as(fill_value, dtype_of(dtype))
+    return record_call(_full, [fill], shape, fill.dtype if dtype is None else dtype_of(dtype))
 
 
 def _full(fill: Array, shape: Integers, dtype: Any) -> Array:
@@ -85,7 +85,7 @@ def _full(fill: Array, shape: Integers, dtype: Any) -> Array:
 
 def zeros(shape: Integers, dtype: Any = None, *, device: Any = None) -> LazyTensor:
     check_device(device)
-    return record(_zeros, [], shape, dtype_of(dtype))
+    return record_call(_zeros, [], shape, dtype_of(dtype))
 
 
 def _zeros(shape: Integers, dtype: Any) -> Array:
@@ -94,7 +94,7 @@ def _zeros(shape: Integers, dtype: Any) -> Array:
 
 def ones(shape: Integers, dtype: Any = None, *, device: Any = None) -> LazyTensor:
     check_device(device)
-    return record(_ones, [], shape, dtype_of(dtype))
+    return record_call(_ones, [], shape, dtype_of(dtype))
 
 
 def _ones(shape: Integers, dtype: Any) -> Array:
@@ -123,13 +123,13 @@ def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> LazyTenso
 
 
 def _like(x: Any, dtype: Any) -> tuple[tuple[int, ...], Any]:
-    model = x if isinstance(x, np.ndarray | jax.Array) else tensor_of(x)
+    model = x if isinstance(x, np.ndarray | jax.Array) else as_tensor(x)
     return model.shape, model.dtype if dtype is None else dtype
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> LazyTensor:
     check_device(device)
-    return record(_eye, [], (n_rows, n_rows if n_cols is None else n_cols), k, dtype_of(dtype))
+    return record_call(_eye, [], (n_rows, n_rows if n_cols is None else n_cols), k, dtype_of(dtype))
 
 
 def _eye(shape: tuple[int, int], k: int, dtype: Any) -> Array:
@@ -171,7 +171,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
             terms = [scalar(one % 2**64, np.dtype(np.uint64)) for one in (start, step)]
         else:
             terms = [scalar(one, np.dtype(np.float64)) for one in (start, (start + step) - start)]
-    return record(_arange, terms, length, dtype)
+    return record_call(_arange, terms, length, dtype)
 
 
 def _arange(start: Array, step: Array, length: int, dtype: Any) -> Array:
@@ -190,7 +190,7 @@ def linspace(
 ) -> LazyTensor:
     check_device(device)
     ends = alike(*(float(end) if type(end) is int else end for end in (start, stop)))
-    return record(_linspace, ends, num, dtype, endpoint)
+    return record_call(_linspace, ends, num, dtype, endpoint)
 
 
 def _linspace(start: Array, stop: Array, num: int, dtype: Any, endpoint: bool) -> Array:
@@ -205,7 +205,7 @@ def _linspace(start: Array, stop: Array, num: int, dtype: Any, endpoint: bool) -
 
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[LazyTensor, ...]:
-    return record(_meshgrid, [tensor_of(one) for one in arrays], indexing=indexing) if arrays else ()
+    return record_call(_meshgrid, [as_tensor(one) for one in arrays], indexing=indexing) if arrays else ()
 
 
 def _meshgrid(*arrays: Array, indexing: str) -> tuple[Array, ...]:

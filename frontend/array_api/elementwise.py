@@ -11,7 +11,7 @@ from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import asarray, astype
 from lazyhlo.frontend.array_api.errors import ArrayOverflowError
 from lazyhlo.frontend.array_api.inspection import iinfo
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
@@ -42,8 +42,8 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> LazyTensor:
 def _check_bounds_fit(x: LazyTensor, min: Any, max: Any) -> None:
     """A lower bound above the range of the dtype of `x`, or an upper one below it, would wrap round."""
     limits = iinfo(x)
-    too_high = min is not None and exceeds(tensor_of(min), -math.inf, limits.max)
-    if too_high or (max is not None and exceeds(tensor_of(max), limits.min, math.inf)):
+    too_high = min is not None and exceeds(as_tensor(min), -math.inf, limits.max)
+    if too_high or (max is not None and exceeds(as_tensor(max), limits.min, math.inf)):
         raise ArrayOverflowError(f"clip: a bound gives a result that {x.dtype} cannot hold; convert x first")
 
 

@@ -11,9 +11,9 @@ from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import ArrayValueError
 from lazyhlo.frontend.array_api.inspection import check_device
 from lazyhlo.frontend.array_api.manipulation import Integers
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY, dtype_of, inexact, promote
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 Sizes = Sequence[int] | None
@@ -68,12 +68,12 @@ def ifftshift(x: Array, /, axes: Integers | None = None) -> Array:
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> LazyTensor:
     check_device(device)
-    return record(_frequencies, [tensor_of(d)], n, dtype, signed=True)
+    return record_call(_frequencies, [as_tensor(d)], n, dtype, signed=True)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> LazyTensor:
     check_device(device)
-    return record(_frequencies, [tensor_of(d)], n, dtype, signed=False)
+    return record_call(_frequencies, [as_tensor(d)], n, dtype, signed=False)
 
 
 def _frequencies(spacing: Array, n: int, dtype: Any, signed: bool) -> Array:

@@ -13,9 +13,9 @@ from lazyhlo.frontend.array_api import keys, views
 from lazyhlo.frontend.array_api.bounds import checked_indices
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, translating
-from lazyhlo.frontend.array_api.operands import tensor_as, tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor, tensor_as
 from lazyhlo.frontend.array_api.promotion import CATEGORY
-from lazyhlo.frontend.array_api.recording import record
+from lazyhlo.frontend.array_api.recording import record_call
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 _FIXED_SELECTORS = {Ellipsis: Ellipsis, "first": 0, "true": np.zeros(1, np.int64), "false": np.zeros(0, np.int64)}
@@ -33,8 +33,8 @@ def getitem(x: LazyTensor, key: Any) -> LazyTensor:
 
 
 def _selected(x: LazyTensor, entries: Sequence[Any]) -> LazyTensor:
-    plan, operands = keys.plan(entries, x.shape)
-    return record(_index, [x, *operands], plan=plan)
+    selection, operands = keys.selection_of(entries, x.shape)
+    return record_call(_index, [x, *operands], selection=selection)
 
 
 def setitem(x: LazyTensor, key: Any, value: Any) -> None:
@@ -60,9 +60,9 @@ def _updated(x: LazyTensor, value: Any, key: Any) -> LazyTensor:
     # A value that is the same for every selected position needs no count of them, so the mask stays unread.
     if mask is not None and mask.ndim <= x.ndim and math.prod(value.shape[: -(x.ndim - mask.ndim) or None]) == 1:
         keys.check_mask(mask, x.shape)
-        return record(_assign_where, [x, value, tensor_of(mask)])
-    plan, operands = keys.plan(entries, x.shape)
-    return record(_assign, [x, value, *operands], plan=plan)
+        return record_call(_assign_where, [x, value, as_tensor(mask)])
+    selection, operands = keys.selection_of(entries, x.shape)
+    return record_call(_assign, [x, value, *operands], selection=selection)
 
 
 def _locate(addresses: Any, key: tuple[Any, ...]) -> Any:
@@ -80,7 +80,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None) -> LazyTensor:
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> LazyTensor:
     x, axis = _along(x, axis, "take_along_axis")
-    return record(_take_along_axis, [x, checked_indices(_integers(indices), axis, x.shape[axis])], axis)
+    return record_call(_take_along_axis, [x, checked_indices(_integers(indices), axis, x.shape[axis])], axis)
 
 
 def _take_along_axis(x: Array, indices: Array, axis: int) -> Array:
@@ -88,9 +88,9 @@ def _take_along_axis(x: Array, indices: Array, axis: int) -> Array:
 
 
 def _along(x: Any, axis: int | None, name: str) -> tuple[LazyTensor, int]:
-    x = tensor_of(x)
+    x = as_tensor(x)
     if axis is None:
-        return (x if x.ndim == 1 else record(_reshape, [x])), 0
+        return (x if x.ndim == 1 else record_call(_reshape, [x])), 0
     with translating(name):
         return x, normalize_axis_index(axis, x.ndim)
 
@@ -107,19 +107,19 @@ def _integers(indices: Any) -> Any:
     return array if array.size else np.zeros(array.shape, np.int64)
 
 
-def _index(x: Array, *operands: Array, plan: keys.Plan) -> Array:
-    starts, key = _resolved(plan, operands)
-    return jnp.expand_dims(_window(x, starts, plan), plan.new_axes)[key]
+def _index(x: Array, *operands: Array, selection: keys.Selection) -> Array:
+    starts, key = _resolved(selection, operands)
+    return jnp.expand_dims(_window(x, starts, selection), selection.new_axes)[key]
 
 
-def _assign(x: Array, value: Array, *operands: Array, plan: keys.Plan) -> Array:
-    starts, key = _resolved(plan, operands)
-    window = jnp.expand_dims(_window(x, starts, plan), plan.new_axes)
+def _assign(x: Array, value: Array, *operands: Array, selection: keys.Selection) -> Array:
+    starts, key = _resolved(selection, operands)
+    window = jnp.expand_dims(_window(x, starts, selection), selection.new_axes)
     value = _fitted(value, window[key].shape, x.dtype)
     if not value.size:
         return x
-    replaces_window = all(selector in (Ellipsis, "first", 1) for selector in plan.selectors)
-    window = (value if replaces_window else window.at[key].set(value)).reshape(plan.extents)
+    replaces_window = all(selector in (Ellipsis, "first", 1) for selector in selection.selectors)
+    window = (value if replaces_window else window.at[key].set(value)).reshape(selection.extents)
     if not x.ndim:
         return window
     # Also for the whole of `x`: XLA drops the op, but only after the result has taken the sharding of `x`.
@@ -131,12 +131,12 @@ def _assign_where(x: Array, value: Array, mask: Array) -> Array:
     return jnp.where(mask.reshape(mask.shape + (1,) * len(rest)), _fitted(value, rest, x.dtype), x)
 
 
-def _resolved(plan: keys.Plan, operands: Sequence[Array]) -> tuple[list[Array], tuple[Any, ...]]:
+def _resolved(selection: keys.Selection, operands: Sequence[Array]) -> tuple[list[Array], tuple[Any, ...]]:
     """The window's starts, and the key that indexes the window."""
     supply = iter(operands)
-    starts = [next(supply) if start is None else np.int64(start) for start in plan.starts]
+    starts = [next(supply) if start is None else np.int64(start) for start in selection.starts]
     key = []
-    for selector in plan.selectors:
+    for selector in selection.selectors:
         if selector == "array":
             key.append(next(supply).astype(np.int64))
         else:
@@ -149,12 +149,12 @@ def _resolved(plan: keys.Plan, operands: Sequence[Array]) -> tuple[list[Array], 
     return starts, tuple(key)
 
 
-def _window(x: Array, starts: Sequence[Array], plan: keys.Plan) -> Array:
-    if plan.extents == x.shape:
+def _window(x: Array, starts: Sequence[Array], selection: keys.Selection) -> Array:
+    if selection.extents == x.shape:
         return x
-    if None in plan.starts:
-        return lax.dynamic_slice(x, starts, plan.extents, allow_negative_indices=False)
-    return lax.slice(x, starts, [start + extent for start, extent in zip(starts, plan.extents, strict=True)])
+    if None in selection.starts:
+        return lax.dynamic_slice(x, starts, selection.extents, allow_negative_indices=False)
+    return lax.slice(x, starts, [start + extent for start, extent in zip(starts, selection.extents, strict=True)])
 
 
 def _fitted(value: Array, shape: tuple[int, ...], dtype: Any) -> Array:

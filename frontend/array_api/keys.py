@@ -1,6 +1,6 @@
 """Reads what stands between a tensor's square brackets.
 
-A key is split into a `Plan`, which is part of the compiled program, and operands, which are not. Integers and the
+A key is split into a `Selection`, which is part of the compiled program, and operands, which are not. Integers and the
 starts of slices with both bounds are operands, so `data[i]` and `data[i : i + 32]` compile once for every `i`.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from lazyhlo.frontend.array_api.bounds import check_index, checked_indices
 from lazyhlo.frontend.array_api.errors import ArrayIndexError, translated, translating
-from lazyhlo.frontend.array_api.operands import scalar, tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor, scalar
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
@@ -20,7 +20,7 @@ _INDEX = np.dtype(np.int64)
 _PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
-class Plan(NamedTuple):
+class Selection(NamedTuple):
     """Cut a window out of the tensor, then index the window."""
 
     starts: tuple[int | None, ...]  # None stands for the next operand.
@@ -79,8 +79,8 @@ def check_mask(mask: Any, sizes: tuple[int, ...]) -> None:
         raise ArrayIndexError(f"a mask of shape {mask.shape} does not fit axes of sizes {sizes[: mask.ndim]}")
 
 
-def plan(entries: Sequence[Any], shape: tuple[int, ...]) -> tuple[Plan, list[LazyTensor]]:
-    """Also returns the operands: first the starts, then the arrays. A mask is read."""
+def selection_of(entries: Sequence[Any], shape: tuple[int, ...]) -> tuple[Selection, list[LazyTensor]]:
+    """Split a key into its `Selection` and its operands: first the starts, then the arrays. A mask is read."""
     skipped = _skipped_axes(entries, len(shape))
     starts: list[int | None] = []
     extents: list[int] = []
@@ -119,11 +119,11 @@ def plan(entries: Sequence[Any], shape: tuple[int, ...]) -> tuple[Plan, list[Laz
             selectors.append("array")
         else:
             check_mask(entry, shape[axis:])
-            arrays.extend(tensor_of(positions) for positions in np.nonzero(np.asarray(entry)))
+            arrays.extend(as_tensor(positions) for positions in np.nonzero(np.asarray(entry)))
             keep(entry.ndim)
             selectors.extend(["array"] * entry.ndim)
     keep(len(shape) - len(starts))
-    return Plan(tuple(starts), tuple(extents), tuple(new_axes), tuple(selectors)), offsets + arrays
+    return Selection(tuple(starts), tuple(extents), tuple(new_axes), tuple(selectors)), offsets + arrays
 
 
 def _skipped_axes(entries: Sequence[Any], rank: int) -> int:

@@ -12,9 +12,9 @@ from jax import lax
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import LinAlgError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, common
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import inexact
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.reductions import accumulated
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.handles import as_node
@@ -44,7 +44,7 @@ class SVDResult(NamedTuple):
 
 def _checked(function: Callable[..., Any], operands: Sequence[Any], problem: str, *args: Any) -> LazyTensor:
     """Computes `function` now, to raise at the caller's line. It returns the result, and where there is none."""
-    result, failed = record(function, [tensor_of(operand) for operand in operands], *args)
+    result, failed = record_call(function, [as_tensor(operand) for operand in operands], *args)
     steps.compute([as_node(result), as_node(failed)])
     if np.asarray(failed).any():
         raise LinAlgError(f"{function.__name__.lstrip('_')}: {problem}")
@@ -124,7 +124,7 @@ def _solve(x1: Array, x2: Array) -> tuple[Array, Array]:
 def matrix_power(x: Any, n: int, /) -> LazyTensor:
     with translating("matrix_power"):
         n = operator.index(n)
-    return record(_matrix_power, [inv(x) if n < 0 else tensor_of(x)], abs(n))
+    return record_call(_matrix_power, [inv(x) if n < 0 else as_tensor(x)], abs(n))
 
 
 def _matrix_power(x: Array, n: int) -> Array:
@@ -160,7 +160,7 @@ def _matrix_rank(x: Array, rtol: Array = None) -> tuple[Array, Array]:
 
 
 def pinv(x: Any, /, *, rtol: Any = None) -> LazyTensor:
-    return record(_pinv, [tensor_of(one) for one in (x, rtol) if one is not None])
+    return record_call(_pinv, [as_tensor(one) for one in (x, rtol) if one is not None])
 
 
 def _pinv(x: Array, rtol: Array = None) -> Array:
@@ -197,11 +197,11 @@ def _matrix_norm(x: Array, keepdims: bool, ord: float | str) -> Array:
 
 def norm(x: Any, /, ord: Any = None, axis: Integers | None = None, keepdims: bool = False) -> LazyTensor:
     """NumPy's older spelling of the two norms."""
-    x = tensor_of(x)
+    x = as_tensor(x)
     if isinstance(axis, tuple) and len(axis) == 2:
-        return record(_norm, [x], ord, axis, keepdims)
+        return record_call(_norm, [x], ord, axis, keepdims)
     if axis is None and ord is not None and x.ndim != 1:
-        return record(_norm, [x], ord, tuple(range(x.ndim)), keepdims)
+        return record_call(_norm, [x], ord, tuple(range(x.ndim)), keepdims)
     return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, translating
-from lazyhlo.frontend.array_api.operands import scalar, tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor, scalar
 from lazyhlo.frontend.array_api.promotion import CATEGORY, promote
-from lazyhlo.frontend.array_api.recording import constant, record, recorded
+from lazyhlo.frontend.array_api.recording import constant, record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 Integers = int | Sequence[int]
@@ -36,7 +36,7 @@ def tile(x: Array, repetitions: Integers, /) -> Array:
 
 
 def concat(arrays: Sequence[Any], /, axis: int | None = 0) -> LazyTensor:
-    return record(_concat, _several(arrays, "concat"), axis=axis)
+    return record_call(_concat, _several(arrays, "concat"), axis=axis)
 
 
 def _concat(*arrays: Array, axis: int | None) -> Array:
@@ -44,7 +44,7 @@ def _concat(*arrays: Array, axis: int | None) -> Array:
 
 
 def stack(arrays: Sequence[Any], /, axis: int = 0) -> LazyTensor:
-    return record(_stack, _several(arrays, "stack"), axis=axis)
+    return record_call(_stack, _several(arrays, "stack"), axis=axis)
 
 
 def _stack(*arrays: Array, axis: int) -> Array:
@@ -56,7 +56,7 @@ def _several(arrays: Any, name: str) -> list[LazyTensor]:
         raise ArrayTypeError(f"{name} takes a list or tuple of arrays, not {type(arrays).__name__}")
     if not len(arrays):
         raise ArrayValueError(f"{name} needs at least one array")
-    return [tensor_of(array) for array in arrays]
+    return [as_tensor(array) for array in arrays]
 
 
 def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ def roll(x: Any, /, shift: Integers, axis: Integers | None = None) -> LazyTensor
     """The shifts are parameters, so a new one compiles nothing."""
     with translating("roll"):
         shifts = integers(constant(shift))
-    return record(_roll, [tensor_of(x), *(scalar(one, np.dtype(np.int64)) for one in shifts)], axis=axis)
+    return record_call(_roll, [as_tensor(x), *(scalar(one, np.dtype(np.int64)) for one in shifts)], axis=axis)
 
 
 def _roll(x: Array, *shifts: Array, axis: Integers | None) -> Array:
@@ -83,7 +83,7 @@ def _roll(x: Array, *shifts: Array, axis: Integers | None) -> Array:
 
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> LazyTensor:
     """A tensor of `repeats` decides the result's shape, so it is read."""
-    x = tensor_of(x)
+    x = as_tensor(x)
     with translating("repeat"):
         counts = np.asarray(repeats)
         if counts.size and CATEGORY.get(counts.dtype) not in ("i", "u"):
@@ -91,10 +91,10 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> LazyTensor:
         if counts.ndim > 1 or (counts < 0).any():
             raise ValueError("repeats must be a count, or a vector of counts, and none may be negative")
         if counts.size == 1:
-            return record(_repeat, [x], counts.item(), axis)
+            return record_call(_repeat, [x], counts.item(), axis)
         length = math.prod(x.shape) if axis is None else x.shape[np.lib.array_utils.normalize_axis_index(axis, x.ndim)]
         sources = np.repeat(np.arange(length), counts.astype(np.int64))
-    return record(jnp.take, [x, tensor_of(sources)], axis, mode="clip")
+    return record_call(jnp.take, [x, as_tensor(sources)], axis, mode="clip")
 
 
 def _repeat(x: Array, count: int, axis: int | None) -> Array:

@@ -33,7 +33,7 @@ def uploaded(data: Any) -> LazyTensor:
         raise translated(error, "asarray") from None
 
 
-def tensor_of(value: Any) -> LazyTensor:
+def as_tensor(value: Any) -> LazyTensor:
     """`value` in the dtype that NumPy would give it."""
     if type(value) is LazyTensor:
         return value
@@ -47,7 +47,7 @@ def tensor_of(value: Any) -> LazyTensor:
 def tensor_as(value: Any, dtype: DType) -> LazyTensor:
     """Converts host data to `dtype` before it is uploaded. What is on the device already keeps its own dtype."""
     if is_on_device(value):
-        return tensor_of(value)
+        return as_tensor(value)
     if type(value) in (int, float) and CATEGORY[dtype] in "fc":
         return scalar(value, dtype)
     array = host_array(value, dtype)
@@ -76,7 +76,7 @@ def kind_of(value: Any) -> Kind:
 
 def alike(*values: Any) -> list[LazyTensor]:
     """Operands that will be promoted together. A Python scalar takes the others' dtype."""
-    operands: list[Any] = [value if type(value) in PYTHON_SCALARS else tensor_of(value) for value in values]
+    operands: list[Any] = [value if type(value) in PYTHON_SCALARS else as_tensor(value) for value in values]
     if all(type(operand) is LazyTensor for operand in operands):
         return operands
     dtype = promote(*map(kind_of, operands))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from lazyhlo.frontend.array_api import indexing, views
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.ufuncs import Method, binary_method, unary_method
 from lazyhlo.frontend.watch import TRACING
@@ -44,7 +44,7 @@ def _operator(stem: str, function: str, reflected: bool = False, in_place: bool 
             if in_place and TRACING.watch is not None:
                 TRACING.watch.check_write(self)
             return getattr(self.__jax_array__(), f"__{'r' * reflected}{stem}__")(other)
-        return method(self, tensor_of(other)) if isinstance(other, _ARRAY_LIKE) else NotImplemented
+        return method(self, as_tensor(other)) if isinstance(other, _ARRAY_LIKE) else NotImplemented
 
     method = binary_method(function, otherwise, reflected, in_place)
     return method

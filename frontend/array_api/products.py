@@ -10,8 +10,8 @@ import numpy as np
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import ArrayTypeError
 from lazyhlo.frontend.array_api.manipulation import common
-from lazyhlo.frontend.array_api.operands import tensor_of
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.operands import as_tensor
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.views import Way, linked
 
@@ -55,7 +55,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 def einsum(subscripts: str, /, *operands: Any) -> LazyTensor:
     if not isinstance(subscripts, str) or not operands:
         raise ArrayTypeError('einsum takes a string such as "ij,jk->ik", and then its operands')
-    result: LazyTensor = record(_einsum, [tensor_of(operand) for operand in operands], subscripts=subscripts)
+    result: LazyTensor = record_call(_einsum, [as_tensor(operand) for operand in operands], subscripts=subscripts)
     if len(operands) == 1 and _only_rearranges(subscripts, np.ndim(operands[0])):
         return linked(result, operands[0], _BY_SUBSCRIPTS, (subscripts,))
     return result
@@ -77,8 +77,8 @@ def _assign_by_subscripts(whole: Array, part: Array, subscripts: str) -> Array:
 
 
 _BY_SUBSCRIPTS = Way(
-    lambda x, subscripts: record(_einsum, [x], subscripts=subscripts),
-    lambda whole, part, subscripts: record(_assign_by_subscripts, [whole, part], subscripts),
+    lambda x, subscripts: record_call(_einsum, [x], subscripts=subscripts),
+    lambda whole, part, subscripts: record_call(_assign_by_subscripts, [whole, part], subscripts),
     lambda addresses, subscripts: np.einsum(subscripts, addresses),
 )
 

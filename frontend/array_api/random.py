@@ -16,9 +16,9 @@ from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import arange
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, integers
-from lazyhlo.frontend.array_api.operands import scalar, tensor_as, tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor, scalar, tensor_as
 from lazyhlo.frontend.array_api.promotion import CATEGORY, DType, dtype_of
-from lazyhlo.frontend.array_api.recording import record
+from lazyhlo.frontend.array_api.recording import record_call
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.watch import TRACING
 
@@ -64,18 +64,18 @@ class Generator:
             if CATEGORY[dtype] not in "iu" or not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1:
                 raise ValueError(f"{dtype} cannot hold the integers in [{low}, {high})")
         bounds = [scalar(bound % 2**64, _WORD) for bound in (low, high - low)]
-        return record(_integers, [self._key(), *bounds], size, dtype)
+        return record_call(_integers, [self._key(), *bounds], size, dtype)
 
     def permutation(self, x: Any, axis: int = 0) -> LazyTensor:
         """A shuffled copy of `x`, or of `arange(x)` for an integer."""
-        return record(_permutation, [self._key(), _population(x)], axis)
+        return record_call(_permutation, [self._key(), _population(x)], axis)
 
     def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> LazyTensor:
         """Rows of `a`, or of `arange(a)`, drawn in proportion to `p`."""
         if p is not None:
             _check_weights(p, 1 if replace or size is None else size)
-        weights = [] if p is None else [tensor_of(p)]
-        return record(_choice, [self._key(), _population(a), *weights], size=size, replace=replace)
+        weights = [] if p is None else [as_tensor(p)]
+        return record_call(_choice, [self._key(), _population(a), *weights], size=size, replace=replace)
 
     def _key(self) -> LazyTensor:
         if (watch := TRACING.watch) and self._seeded_in is not watch.token:
@@ -83,7 +83,7 @@ class Generator:
         return scalar(int(self._keys.random_raw()), _WORD)
 
     def _draw(self, sample: Callable[..., Array], parameters: list[Any], size: Size, dtype: DType) -> LazyTensor:
-        return record(sample, [self._key(), *(tensor_as(one, dtype) for one in parameters)], size, dtype)
+        return record_call(sample, [self._key(), *(tensor_as(one, dtype) for one in parameters)], size, dtype)
 
 
 def default_rng(seed: Any = None) -> Generator:
@@ -106,7 +106,7 @@ def _check_weights(p: Any, distinct: Integers) -> None:
 
 
 def _population(x: Any) -> LazyTensor:
-    return arange(x) if isinstance(x, int | np.integer) else tensor_of(x)
+    return arange(x) if isinstance(x, int | np.integer) else as_tensor(x)
 
 
 def _threefry(key: Array) -> Array:

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from lazyhlo.frontend.array_api.errors import translated, translating
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.tracing import trace
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import excerpt
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.lazy import recording
 from lazyhlo.runtime.lazy.fragments import Fragment
+from lazyhlo.runtime.lazy.recording import put_all_on_tape, put_on_tape
 
 _Parameters = ParamSpec("_Parameters")
 _PLAIN = frozenset({int, bool, float, str, type(None)})
@@ -36,13 +36,13 @@ class Recipe(NamedTuple):
 RECIPES: WeakKeyDictionary[Any, Recipe] = WeakKeyDictionary()
 
 
-def record(function: Callable[..., Any], operands: Sequence[LazyTensor], *args: Any, **kwargs: Any) -> Any:
+def record_call(function: Callable[..., Any], operands: Sequence[LazyTensor], *args: Any, **kwargs: Any) -> Any:
     """`function(*operands, *args, **kwargs)`, with lazy tensors in place of the arrays that it returns."""
     nodes = [operand._node for operand in operands]
     fragment = _fragment(function, tuple([node.type for node in nodes]), args, kwargs)
     if fragment.tree is _ONE_ARRAY:
-        return LazyTensor._of(recording.record(fragment, *nodes))
-    return fragment.tree.unflatten([LazyTensor._of(node) for node in recording.record_all(fragment, nodes)])
+        return LazyTensor._of(put_on_tape(fragment, *nodes))
+    return fragment.tree.unflatten([LazyTensor._of(node) for node in put_all_on_tape(fragment, nodes)])
 
 
 def recorded(count: int) -> Callable[[Callable[_Parameters, Any]], Callable[_Parameters, Any]]:
@@ -56,9 +56,9 @@ def recorded(count: int) -> Callable[[Callable[_Parameters, Any]], Callable[_Par
                 fragment = _fragment(function, (node.type,), args[1:], kwargs)
                 if fragment.tree is _ONE_ARRAY:
                     result = LazyTensor()
-                    result._node = recording.record(fragment, node)
+                    result._node = put_on_tape(fragment, node)
                     return result
-            return record(function, [tensor_of(operand) for operand in args[:count]], *args[count:], **kwargs)
+            return record_call(function, [as_tensor(operand) for operand in args[:count]], *args[count:], **kwargs)
 
         return on_tensors
 
@@ -96,7 +96,7 @@ def fragment_for(function: Callable[..., Any], types: Sequence[Tensor], recipe: 
     except Exception as error:
         shown = [f"{dtypes.NUMPY[type_.dtype]}{list(type_.shape)}" for type_ in types]
         # An index's other operands are how we carry its integers, and would mean nothing to the user.
-        operands = excerpt(", ".join(shown[:1] if "plan" in recipe.kwargs else shown), 200)
+        operands = excerpt(", ".join(shown[:1] if "selection" in recipe.kwargs else shown), 200)
         raise translated(error, f"{recipe.name}({operands})" if types else recipe.name) from None
     if fragment.tree == _ONE_ARRAY:
         fragment.tree = _ONE_ARRAY

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.manipulation import common
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY, accumulator, dtype_of, inexact, promote
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.view_functions import flatten
 
@@ -89,8 +89,8 @@ def any(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> LazyTensor:
-    parts = [tensor_of(part) for part in (prepend, x, append) if part is not None]
-    return record(_diff, parts, int(prepend is not None), n, axis)
+    parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]
+    return record_call(_diff, parts, int(prepend is not None), n, axis)
 
 
 def _diff(*arguments: Any) -> Array:

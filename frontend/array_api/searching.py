@@ -9,9 +9,9 @@ from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.errors import translating
 from lazyhlo.frontend.array_api.indexing import take
 from lazyhlo.frontend.array_api.manipulation import Integers, common
-from lazyhlo.frontend.array_api.operands import alike, tensor_of
+from lazyhlo.frontend.array_api.operands import alike, as_tensor
 from lazyhlo.frontend.array_api.promotion import dtype_of
-from lazyhlo.frontend.array_api.recording import record, recorded
+from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 
 
@@ -31,7 +31,7 @@ def count_nonzero(x: Array, /, axis: Integers | None = None, *, keepdims: bool =
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> LazyTensor:
-    return record(_where, [tensor_of(condition), *alike(x1, x2)])
+    return record_call(_where, [as_tensor(condition), *alike(x1, x2)])
 
 
 def _where(condition: Array, x1: Array, x2: Array) -> Array:
@@ -49,7 +49,7 @@ def argsort(x: Array, /, axis: int | None = -1, *, descending: bool = False, sta
 
 
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> LazyTensor:
-    return record(_searchsorted, alike(x1 if sorter is None else take(x1, sorter), x2), side)
+    return record_call(_searchsorted, alike(x1 if sorter is None else take(x1, sorter), x2), side)
 
 
 def _searchsorted(x1: Array, x2: Array, side: str) -> Array:
@@ -57,7 +57,7 @@ def _searchsorted(x1: Array, x2: Array, side: str) -> Array:
 
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> LazyTensor:
-    return record(_isin, alike(x1, x2), invert)
+    return record_call(_isin, alike(x1, x2), invert)
 
 
 def _isin(x1: Array, x2: Array, invert: bool) -> Array:
@@ -107,6 +107,6 @@ def _unique(x: Any, **wanted: bool) -> list[LazyTensor]:
 
 def _on_host(function: Any, x: Any, **options: bool) -> list[LazyTensor]:
     """The values decide the results' shapes, so they have to be read, and then NumPy needs no compilation."""
-    values = np.asarray(tensor_of(x))
+    values = np.asarray(as_tensor(x))
     with translating(function.__name__):
-        return [tensor_of(result) for result in function(values, **options)]
+        return [as_tensor(result) for result in function(values, **options)]

@@ -16,7 +16,7 @@ from lazyhlo.frontend.array_api import corrections
 from lazyhlo.frontend.array_api.bounds import exceeds
 from lazyhlo.frontend.array_api.corrections import Array, comparison, convert, with_branch_cut
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError
-from lazyhlo.frontend.array_api.operands import MLIR_NAMES, kind_of, tensor_of
+from lazyhlo.frontend.array_api.operands import MLIR_NAMES, as_tensor, kind_of
 from lazyhlo.frontend.array_api.products import matrix_product
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, can_store, loop_dtypes, promote
 from lazyhlo.frontend.array_api.recording import Recipe, fragment_for
@@ -126,14 +126,14 @@ def unary(name: str) -> Callable[[Any], LazyTensor]:
     method = unary_method(name)
 
     def function(x: Any, /) -> Any:
-        return method(x if type(x) is LazyTensor else tensor_of(x))
+        return method(x if type(x) is LazyTensor else as_tensor(x))
 
     return _named(function, name)
 
 
 def binary(name: str) -> Callable[[Any, Any], LazyTensor]:
     def converted(x1: LazyTensor, x2: Any) -> Any:
-        return forward(x1, tensor_of(x2))
+        return forward(x1, as_tensor(x2))
 
     forward, reflected = binary_method(name, converted), binary_method(name, converted, reflected=True)
 
@@ -141,8 +141,8 @@ def binary(name: str) -> Callable[[Any, Any], LazyTensor]:
         if type(x1) is LazyTensor:
             return forward(x1, x2)
         if type(x1) in PYTHON_SCALARS and type(x2) not in PYTHON_SCALARS:
-            return reflected(tensor_of(x2), x1)
-        return forward(tensor_of(x1), x2)
+            return reflected(as_tensor(x2), x1)
+        return forward(as_tensor(x1), x2)
 
     return _named(function, name)
 

@@ -13,9 +13,9 @@ from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError
 from lazyhlo.frontend.array_api.indexing import INDEXING
 from lazyhlo.frontend.array_api.manipulation import Integers, broadcast_shapes, integers
-from lazyhlo.frontend.array_api.operands import tensor_of
+from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY
-from lazyhlo.frontend.array_api.recording import constant, record, recorded
+from lazyhlo.frontend.array_api.recording import constant, record_call, recorded
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.views import Way, linked, place_of, view
 
@@ -193,17 +193,17 @@ def _imag(x: Array) -> Array:
     return jnp.imag(x)
 
 
-_REAL = Way(_real, lambda whole, part: record(lax.complex, [part, _imag(whole)]), np.real)
-_IMAG = Way(_imag, lambda whole, part: record(lax.complex, [_real(whole), part]), np.imag)
+_REAL = Way(_real, lambda whole, part: record_call(lax.complex, [part, _imag(whole)]), np.real)
+_IMAG = Way(_imag, lambda whole, part: record_call(lax.complex, [_real(whole), part]), np.imag)
 
 
 def real(x: Any, /) -> LazyTensor:
-    x = tensor_of(x)
+    x = as_tensor(x)
     return view(x, _REAL) if CATEGORY[x.dtype] == "c" else _reshaped_view(_real(x), x)
 
 
 def imag(x: Any, /) -> LazyTensor:
-    x = tensor_of(x)
+    x = as_tensor(x)
     return view(x, _IMAG) if CATEGORY[x.dtype] == "c" else broadcast_to(_imag(x), x.shape)
 
 
@@ -232,14 +232,14 @@ _DIAGONAL = Way(_diagonal, None, lambda x, offset: x.diagonal(offset, -2, -1))
 
 
 def broadcast_to(x: Any, /, shape: Integers) -> LazyTensor:
-    return view(tensor_of(x), _BROADCASTING, constant(shape))
+    return view(as_tensor(x), _BROADCASTING, constant(shape))
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[LazyTensor, ...]:
-    tensors = [tensor_of(array) for array in arrays]
+    tensors = [as_tensor(array) for array in arrays]
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return tuple((reshape if tensor.shape == shape else broadcast_to)(tensor, shape) for tensor in tensors)
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> LazyTensor:
-    return view(tensor_of(x), _DIAGONAL, constant(offset))
+    return view(as_tensor(x), _DIAGONAL, constant(offset))

@@ -18,7 +18,7 @@ from jax import lax
 
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.errors import ArrayValueError
-from lazyhlo.frontend.array_api.recording import record
+from lazyhlo.frontend.array_api.recording import record_call
 from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.watch import TRACING
 from lazyhlo.ir import dtypes
@@ -168,10 +168,10 @@ def _after_write(place: Place, value: LazyTensor, others: Sequence[LazyTensor]) 
         whole = _put(holder, up, value)
         return [_take(whole, down)._node for down in downs]
     # The ancestor is gone, so zeros stand in for it, and a second such tensor marks what was written.
-    blank = record(_filled, [], top.type, 0)
-    whole, marks = _put(blank, up, value), _put(blank, up, record(_filled, [], place.type, 1))
+    blank = record_call(_filled, [], top.type, 0)
+    whole, marks = _put(blank, up, value), _put(blank, up, record_call(_filled, [], place.type, 1))
     pairs = zip(others, downs, strict=True)
-    return [record(_merged, [_take(marks, down), _take(whole, down), other])._node for other, down in pairs]
+    return [record_call(_merged, [_take(marks, down), _take(whole, down), other])._node for other, down in pairs]
 
 
 def _take(whole: LazyTensor, chain: Sequence[Place]) -> LazyTensor:

@@ -33,7 +33,7 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar
 from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.nodes import EXPLICIT_MESHES, Node, Scalar
-from lazyhlo.runtime.lazy.recording import record_all, user_frame
+from lazyhlo.runtime.lazy.recording import put_all_on_tape, user_frame
 from lazyhlo.runtime.lazy.relocation import awaits_partitioner
 
 MAX_SIGNATURES = 256
@@ -95,9 +95,9 @@ class _Jitted:
         if self._static:
             arguments, static = self._static.split(arguments, keywords)
         leaves, tree = default_registry.flatten((arguments, keywords))
-        return self._record(leaves, tree, static, False)
+        return self._record_call(leaves, tree, static, False)
 
-    def _record(self, leaves: list[Any], tree: Any, static: tuple[Any, ...], is_wide: bool) -> Any:
+    def _record_call(self, leaves: list[Any], tree: Any, static: tuple[Any, ...], is_wide: bool) -> Any:
         try:
             nodes, notes = list(map(_node, leaves)), ()
         except AttributeError:
@@ -117,14 +117,14 @@ class _Jitted:
             if isinstance(trace, _Need):
                 if trace is _Need.SHARDINGS:
                     steps.compute(nodes)
-                return self._record(leaves, tree, static, is_wide or trace is _Need.WIDE_SCALARS)
+                return self._record_call(leaves, tree, static, is_wide or trace is _Need.WIDE_SCALARS)
         for index, dtype in trace.narrowed:
             if type(leaves[index]) is int:
                 scalar(leaves[index], dtype)  # Raises if it does not fit.
         if operands:
             nodes += map(_node, operands)
         results: list[Any] = []
-        for node in record_all(trace.fragment, nodes):
+        for node in put_all_on_tape(trace.fragment, nodes):
             tensor = LazyTensor()
             tensor._node = node
             results.append(tensor)

@@ -27,7 +27,7 @@ MAX_KEPT_BYTES = 64 * 2**20
 
 
 @dataclass
-class Layout:
+class Boundary:
     """Which nodes, by index, are a step's parameters and results."""
 
     is_barrier: bool
@@ -39,44 +39,46 @@ class Layout:
     donors: set[int] = field(default_factory=set)
 
 
-def lay_out(structure: Structure, nodes: Sequence[Node], held: bytes, roots: int | None, aliasing: bool) -> Layout:
-    """A read needs its first `roots` nodes. A barrier has None."""
-    layout = Layout(roots is None)
-    layout.buffers = [index for index, origin in enumerate(structure.origins) if isinstance(origin, Buffer)]
+def boundary_of(
+    structure: Structure, nodes: Sequence[Node], held: bytes, roots: int | None, aliasing: bool
+) -> Boundary:
+    """Choose a step's parameters, results and donors. A read needs its first `roots` nodes; a barrier passes None."""
+    boundary = Boundary(roots is None)
+    boundary.buffers = [index for index, origin in enumerate(structure.origins) if isinstance(origin, Buffer)]
     live = [index for index in structure.order if held[index] or index < (roots or 0)]
-    layout.results = [index for index in live if not isinstance(nodes[index], Call)]
+    boundary.results = [index for index in live if not isinstance(nodes[index], Call)]
     if roots is not None:
-        limit = max([MAX_KEPT_BYTES, *(nodes[index].type.nbytes for index in layout.buffers)])
-        layout.results = [index for index in layout.results if index < roots or nodes[index].type.nbytes <= limit]
+        limit = max([MAX_KEPT_BYTES, *(nodes[index].type.nbytes for index in boundary.buffers)])
+        boundary.results = [index for index in boundary.results if index < roots or nodes[index].type.nbytes <= limit]
     elif aliasing:
         # A live call has results that are not part of this step, and they will need its operands later.
         unfinished = [index for index in live if isinstance(nodes[index], Call) and not nodes[index].origin.has_effects]
-        needed = structure.requirements(unfinished, set(layout.results))
-        owned = [index for index in layout.buffers if structure.origins[index].owned]  # type: ignore[attr-defined]
-        layout.donors = {index for index in owned if not held[index] and index not in needed}
-    layout.result_types = [nodes[index].type for index in layout.results]
-    return layout
+        needed = structure.requirements(unfinished, set(boundary.results))
+        owned = [index for index in boundary.buffers if structure.origins[index].owned]  # type: ignore[attr-defined]
+        boundary.donors = {index for index in owned if not held[index] and index not in needed}
+    boundary.result_types = [nodes[index].type for index in boundary.results]
+    return boundary
 
 
 def assemble(
-    structure: Structure, layout: Layout, positions: Sequence[Position | None], grid: Grid | None, platform: str
+    structure: Structure, boundary: Boundary, positions: Sequence[Position | None], grid: Grid | None, platform: str
 ) -> tuple[Module, list[tuple[int, Any]]]:
     """The graph, and its callbacks with the node of each."""
     origins: Sequence[Any] = structure.origins
-    vectors = [Tensor((len(elements),), dtype) for dtype, elements in layout.scalars.items()]
-    block = Block(arg_types=[type_.attr for type_ in [*(origins[index].type for index in layout.buffers), *vectors]])
+    vectors = [Tensor((len(elements),), dtype) for dtype, elements in boundary.scalars.items()]
+    block = Block(arg_types=[type_.attr for type_ in [*(origins[index].type for index in boundary.buffers), *vectors]])
     splicer = Splicer(block, platform)
 
     def sharding_text(sharding: Any, type_: Tensor) -> str | None:
         return grid.describe(sharding, type_, splicer.mesh_name(grid.mesh)) if grid else None
 
-    values: dict[int, Any] = dict(zip(layout.buffers, block.args, strict=False))
-    for vector, elements in zip(block.args[len(layout.buffers) :], layout.scalars.values(), strict=True):
+    values: dict[int, Any] = dict(zip(boundary.buffers, block.args, strict=False))
+    for vector, elements in zip(block.args[len(boundary.buffers) :], boundary.scalars.values(), strict=True):
         for offset, indices in enumerate(elements):
             values |= dict.fromkeys(indices, _element(splicer, vector, offset))
     parameters = [
-        Port(index in layout.donors, memory=_stated(origins[index].space), sharding=sharding)
-        for index in layout.buffers
+        Port(index in boundary.donors, memory=_stated(origins[index].space), sharding=sharding)
+        for index in boundary.buffers
         for sharding in [sharding_text(origins[index].sharding, origins[index].type)]
     ]
     parameters += [Port(sharding=sharding_text(None, vector)) for vector in vectors]
@@ -88,7 +90,7 @@ def assemble(
             position = positions[index]
             results = splicer.splice(index, origin, operands, location_at(*position) if position else NO_LOCATION)
             values[index] = results[0] if origin.is_simple else results
-    append_op(block, ops.ReturnOp.build(*[values[index] for index in layout.results]))
+    append_op(block, ops.ReturnOp.build(*[values[index] for index in boundary.results]))
     graph = GraphOp.build("main", block)
     if grid and splicer.callbacks:
         place_callbacks(graph, grid.mesh, splicer.mesh_name)
@@ -98,9 +100,9 @@ def assemble(
             memory=origins[index].space if uses_host else None,
             sharding=sharding_text(origins[index].sharding, type_) if origins[index].is_pinned else None,
         )
-        for index, type_ in zip(layout.results, layout.result_types, strict=True)
+        for index, type_ in zip(boundary.results, boundary.result_types, strict=True)
     ]
-    graph.signature = Signature(tuple(parameters), tuple(result_ports), "step" if layout.is_barrier else "read")
+    graph.signature = Signature(tuple(parameters), tuple(result_ports), "step" if boundary.is_barrier else "read")
     meshes = [op for op in splicer.beside if isinstance(op, ops.MeshOp)]
     functions = [op for op in splicer.beside if not isinstance(op, ops.MeshOp)]
     attributes = [("mhlo.num_partitions", f"{grid.mesh.size} : i32")] if grid else []

@@ -33,24 +33,24 @@ from lazyhlo.runtime.lazy.replays import Replay, ReplayRecorder, digest_of, outs
 from lazyhlo.runtime.targets import Target
 
 
-class Program(NamedTuple):
+class CachedExecutable(NamedTuple):
     executable: Executable
     callbacks: Callbacks
     replays: Sequence[Replay] = ()
     """The executable is right for the graph only while these hold."""
 
 
-_PROGRAMS = Recent[Program]()
+_EXECUTABLES = Recent[CachedExecutable]()
 
 
-def program_for(
+def executable_for(
     module: ModuleOp,
     functions: Sequence[Callable[..., Any]],
     keepalives: Sequence[object],
     target: Target,
     settings: Settings,
-) -> tuple[Program, bool]:
-    """The program for `module`, which is used up, and whether it had to be compiled.
+) -> tuple[CachedExecutable, bool]:
+    """The executable for `module`, which is used up, and whether it had to be compiled.
 
     `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
     Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
@@ -75,15 +75,15 @@ def program_for(
 
     # A pass after `fit-memory` has no input until a plan is compiled, and a dump has to show one whole compilation.
     if late.indices or (early.indices and is_dumped):
-        return Program(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
+        return CachedExecutable(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
     run_passes(module, passes[:done], [early])
     replays = [*early.replays.values()]
     options = jax_adapter.compile_options(target.devices[:1], False, (), {}).SerializeAsString()
     source = (replays[0].digest if replays else digest_of(module), repr(passes[done:]), settings.memory_budget, options)
     key = (source, tuple(functions), target, settings.cache_dir, dumps)
-    if program := _PROGRAMS.get(key):
+    if cached := _EXECUTABLES.get(key):
         TOTALS["cache_hits"] += 1
-        return program._replace(replays=replays), False
+        return cached._replace(replays=replays), False
     # Addresses and a TPU's callbacks mean nothing to another process. A dump shows the passes, so they must run.
     is_of_this_process = keepalives or (functions and target.platform == "tpu")
     folder = None if is_of_this_process or is_dumped or target.is_compile_only else settings.cache_dir
@@ -98,7 +98,9 @@ def program_for(
                 disk_cache.store(folder, name, executable.serialize(), settings.cache_dir_size)
     else:
         TOTALS["cache_hits"] += 1
-    return _PROGRAMS.put(key, Program(executable, callbacks), settings.cache_size)._replace(replays=replays), is_new
+    return _EXECUTABLES.put(key, CachedExecutable(executable, callbacks), settings.cache_size)._replace(
+        replays=replays
+    ), is_new
 
 
 def _new_folder(parent: str) -> str:

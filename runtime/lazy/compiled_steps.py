@@ -1,4 +1,4 @@
-"""A plan is a compiled step, together with which nodes feed it and which nodes it fills in."""
+"""A step's executable, together with which nodes feed it and which nodes it fills in."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,8 +13,8 @@ from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, move, put
 from lazyhlo.runtime.lazy import recompiles
-from lazyhlo.runtime.lazy.assembly import Layout, assemble
-from lazyhlo.runtime.lazy.cache import program_for
+from lazyhlo.runtime.lazy.assembly import Boundary, assemble
+from lazyhlo.runtime.lazy.cache import executable_for
 from lazyhlo.runtime.lazy.callbacks import Report
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import keepalives_of
@@ -43,57 +43,60 @@ _XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
 _MARGIN_BYTES = 96 * 2**20
 
 
-class Plan:
+class CompiledStep:
     def __init__(
         self,
         structure: Structure,
-        layout: Layout,
+        boundary: Boundary,
         positions: Sequence[Position | None],
         grid: Grid | None,
         settings: Settings,
     ) -> None:
-        self.structure, self.layout, self.positions = structure, layout, positions
+        self.structure, self.boundary, self.positions = structure, boundary, positions
         target = as_target(settings.target)
         if grid:
             _check_platform(grid, settings)
             target = target.on(target.first(grid.mesh.size) if target.is_compile_only else grid.devices)
         with paused_gc():
-            module, callbacks = assemble(structure, layout, positions, grid, settings.platform)
+            module, callbacks = assemble(structure, boundary, positions, grid, settings.platform)
             self.callers = [node for node, _ in callbacks]
             # An outside pass may count on a kernel having the operands that it was called with.
             may_carry = not any(outside_spans(settings.pipeline.passes))
             self.precautions = (
-                Precautions(module, structure, layout, self.callers, grid, may_carry) if callbacks else None
+                Precautions(module, structure, boundary, self.callers, grid, may_carry) if callbacks else None
             )
             keepalives = keepalives_of(structure.origins, settings.platform)
-            program, is_new = program_for(module, [function for _, function in callbacks], keepalives, target, settings)
-        self.replays = program.replays
+            functions = [function for _, function in callbacks]
+            cached, is_new = executable_for(module, functions, keepalives, target, settings)
+        self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        recompiles.note(recompiles.Sketch(structure, layout, positions, settings, digests, jax_settings), is_new)
-        self.executable = executable = program.executable
-        self.running = program.callbacks.running
+        recompiles.note(recompiles.Sketch(structure, boundary, positions, settings, digests, jax_settings), is_new)
+        self.executable = executable = cached.executable
+        self.running = cached.callbacks.running
         self.vectors: list[ScalarVector] = []
         if target.is_compile_only:
             return
         origins = structure.origins
-        self.buffers, self.results = picker(layout.buffers), picker(layout.results)
+        self.buffers, self.results = picker(boundary.buffers), picker(boundary.results)
         wanted = executable.parameter_shardings
         self.moves = [
             (parameter, wanted[parameter])
-            for parameter, index in enumerate(layout.buffers)
+            for parameter, index in enumerate(boundary.buffers)
             if not _is_in_place(origins[index], wanted[parameter])
         ]
         self.vectors = [
             ScalarVector(elements, dtype, sharding)
-            for (dtype, elements), sharding in zip(layout.scalars.items(), wanted[len(layout.buffers) :], strict=True)
+            for (dtype, elements), sharding in zip(
+                boundary.scalars.items(), wanted[len(boundary.buffers) :], strict=True
+            )
         ]
-        shardings = familiar_shardings(executable.result_shardings, layout.result_types, origins, grid)
-        self.origins = [buffer_origin(*pair, True) for pair in zip(layout.result_types, shardings, strict=True)]
+        shardings = familiar_shardings(executable.result_shardings, boundary.result_types, origins, grid)
+        self.origins = [buffer_origin(*pair, True) for pair in zip(boundary.result_types, shardings, strict=True)]
         self.donated = {index for index, port in enumerate(executable.interface.parameters) if port.alias is not None}
         self.effects = [index for index in structure.order if origins[index].has_effects]
         # A parameter that is moved is copied on the way, so its node keeps its buffer.
         self.consumed = self.donated.difference(parameter for parameter, _ in self.moves)
-        self.borrowed = [parameter for parameter, index in enumerate(layout.buffers) if not origins[index].owned]  # type: ignore[attr-defined]
+        self.borrowed = [parameter for parameter, index in enumerate(boundary.buffers) if not origins[index].owned]  # type: ignore[attr-defined]
         self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
 
     def is_current(self, settings: Settings) -> bool:
@@ -101,7 +104,7 @@ class Plan:
         return not self.replays or all(replay.holds_for(settings.pipeline.passes) for replay in self.replays)
 
     def load_scalars(self, nodes: list[Node]) -> bool:
-        """False if the plan counts on some of them being equal, and they are not."""
+        """Load this step's scalars. Return False if the executable assumed that two are equal, and they are not."""
         return all(vector.load(nodes) for vector in self.vectors) if self.vectors else True
 
     def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
@@ -157,7 +160,7 @@ class Plan:
             jax.block_until_ready(kept[0])
             if spoilt := self._spoilt(report):
                 updates = [
-                    each for index, each in zip(self.layout.results, updates, strict=True) if index not in spoilt
+                    each for index, each in zip(self.boundary.results, updates, strict=True) if index not in spoilt
                 ]
                 effects = [index for index in effects if index not in spoilt]
         for node, origin, buffer in updates:
@@ -206,7 +209,7 @@ class Plan:
         if not (executable.fallible_calls or (is_rationed() and not has_room(executable.new_bytes + margin))):
             parameters = parameters & precautions.at_risk.difference(precautions.carried) if precautions else set()
         for parameter in parameters:
-            node = nodes[self.layout.buffers[parameter]]
+            node = nodes[self.boundary.buffers[parameter]]
             node.value = relocated(node.value, node.origin.sharding, copy=True)
         if parameters:
             require_room("the step", executable.new_bytes)
@@ -214,7 +217,7 @@ class Plan:
     def _restore(self, nodes: list[Node], report: Report) -> None:
         """Give the inputs that a failed callback has saved their values back."""
         for parameter, array in zip(self.precautions.carried if self.precautions else (), report.saved, strict=False):
-            node = nodes[self.layout.buffers[parameter]]
+            node = nodes[self.boundary.buffers[parameter]]
             if node.value.is_deleted():
                 node.value = put(array, node.origin.sharding)
 

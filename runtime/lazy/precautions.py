@@ -2,7 +2,7 @@
 
 A tensor that needs the failed callback stays pending, so the inputs that it is made from are *at risk*. Where it can,
 a callback carries them as further operands. XLA then leaves them intact until the callback has run, and they are copied
-only if it raises. The plan copies any others before each run.
+only if it raises. The step copies any others before each run.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
-from lazyhlo.runtime.lazy.assembly import Layout
+from lazyhlo.runtime.lazy.assembly import Boundary
 from lazyhlo.runtime.lazy.callbacks import Site
 from lazyhlo.runtime.lazy.step_mesh import Grid
 from lazyhlo.runtime.lazy.structure import Structure
@@ -36,7 +36,7 @@ class Precautions:
         self,
         module: ModuleOp,
         structure: Structure,
-        layout: Layout,
+        boundary: Boundary,
         callers: Sequence[int],
         grid: Grid | None,
         may_carry: bool,
@@ -53,13 +53,13 @@ class Precautions:
         else:
             fatal = self.givers if len({device.process_index for device in grid.devices}) > 1 else set()
         spoilable = structure.dependants(callers[index] for index in self.givers)
-        needed = structure.requirements(spoilable, set(layout.results) - spoilable)
-        risked = layout.donors if fatal else layout.donors & needed
-        self.at_risk = {parameter for parameter, node in enumerate(layout.buffers) if node in risked}
+        needed = structure.requirements(spoilable, set(boundary.results) - spoilable)
+        risked = boundary.donors if fatal else boundary.donors & needed
+        self.at_risk = {parameter for parameter, node in enumerate(boundary.buffers) if node in risked}
         carriers = [found[index] for index in self.givers]
         self.carried: list[int] = []
         if may_carry and grid is None and len(carriers) <= _MOST_CARRIERS:
-            self.carried = _carry(module, carriers, sorted(self.at_risk), structure, layout)
+            self.carried = _carry(module, carriers, sorted(self.at_risk), structure, boundary)
         self.sites = [
             Site(
                 types=types_of(found[index].results) if index in found and not _fills_buffers(found[index]) else (),
@@ -102,7 +102,7 @@ def _result_bytes(op: LazyOp) -> int | None:
 
 
 def _carry(
-    module: ModuleOp, carriers: Sequence[LazyOp], parameters: Sequence[int], structure: Structure, layout: Layout
+    module: ModuleOp, carriers: Sequence[LazyOp], parameters: Sequence[int], structure: Structure, boundary: Boundary
 ) -> list[int]:
     """Make as many as possible of these parameters operands of every carrier, and return those."""
     body = graph_of(module).body
@@ -110,12 +110,12 @@ def _carry(
         return []
     # Without a result of its type an input is not reused. NumPy has no view of elements that are less than a byte.
     types = {
-        type_ for type_ in layout.result_types if dtypes.NUMPY[type_.dtype].isbuiltin == 1 or type_.dtype == "bf16"
+        type_ for type_ in boundary.result_types if dtypes.NUMPY[type_.dtype].isbuiltin == 1 or type_.dtype == "bf16"
     }
     carried = [
         parameter
         for parameter in parameters
-        if tensor_of(body.args[parameter]) in types and structure.origins[layout.buffers[parameter]].space == DEVICE
+        if tensor_of(body.args[parameter]) in types and structure.origins[boundary.buffers[parameter]].space == DEVICE
     ]
     for op in carriers if carried else ():
         _add_operands(op, [body.args[parameter] for parameter in carried])

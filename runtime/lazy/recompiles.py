@@ -10,7 +10,7 @@ from lazyhlo.ir.errors import Position, plural
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import show_types
 from lazyhlo.runtime.jax_adapter import COMPILE_SETTINGS
-from lazyhlo.runtime.lazy.assembly import Layout
+from lazyhlo.runtime.lazy.assembly import Boundary
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Buffer, Result
@@ -21,7 +21,7 @@ _SETTINGS = ("aliasing", "passes", "target", "memory_budget", "cache_dir", "dump
 
 class Sketch(NamedTuple):
     structure: Structure
-    layout: Layout
+    boundary: Boundary
     positions: Sequence[Position | None]
     settings: Settings
     digests: Sequence[str]
@@ -68,7 +68,7 @@ def _similarity(old: Sketch, new: Sketch) -> tuple[float, bool, float]:
         return len(first & second) / len(first | second)
 
     names = [{origin.name for origin in sketch.structure.origins} for sketch in (old, new)]
-    is_same_kind = old.layout.is_barrier == new.layout.is_barrier
+    is_same_kind = old.boundary.is_barrier == new.boundary.is_barrier
     return overlap(set(old.positions), set(new.positions)), is_same_kind, overlap(*names)
 
 
@@ -95,9 +95,9 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
     for name, was, value in zip(COMPILE_SETTINGS, old.jax_settings, new.jax_settings, strict=True):
         if value != was:
             yield f"JAX's setting {name} is {value}, but was {was}"
-    if old.layout.is_barrier != new.layout.is_barrier:
+    if old.boundary.is_barrier != new.boundary.is_barrier:
         yield "the same ops are computed by " + (
-            "a step, not a read" if new.layout.is_barrier else "a read, not a step"
+            "a step, not a read" if new.boundary.is_barrier else "a read, not a step"
         )
     for number, (before, now) in pairs:
         if now.kept != before.kept:
@@ -108,7 +108,7 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
                 "can now be reused" if now.donated[index] else "is now still referred to, or is the user's JAX array"
             )
             yield _at(now, number, f"differs in donation: the buffer of operand {index} {state}")
-    if old.layout.scalars != new.layout.scalars:
+    if old.boundary.scalars != new.boundary.scalars:
         yield "scalars that one line gave to many ops were all equal at first, and now differ"
     if old.digests != new.digests:
         yield "the step is the same as an earlier one, but an outside pass makes something else of it"
@@ -130,9 +130,9 @@ def _result_change(before: _Op, now: _Op) -> str:
 
 
 def _ops(sketch: Sketch) -> list[_Op]:
-    structure, layout = sketch.structure, sketch.layout
+    structure, boundary = sketch.structure, sketch.boundary
     origins: Sequence[Any] = structure.origins
-    results = set(layout.results)
+    results = set(boundary.results)
     ops: dict[int, _Op] = {}
     sources: dict[int, str] = {}
     for index in structure.order:
@@ -144,7 +144,7 @@ def _ops(sketch: Sketch) -> list[_Op]:
         for operand in operands:
             sources.setdefault(operand, f"{origins[operand].name} {len(sources)}{_place(origins[operand])}")
         types = show_types(origins[operand].type for operand in operands)
-        donated = [operand in layout.donors for operand in operands]
+        donated = [operand in boundary.donors for operand in operands]
         kept = [0] * (index in results)
         ops[index] = _Op(origin, sketch.positions[index], types, [sources[n] for n in operands], kept, donated)
         sources[index] = f"op {len(ops) - 1}"

@@ -45,10 +45,10 @@ def running_line() -> Position:
     return position_in(frame.f_code, frame.f_lasti)
 
 
-def record(fragment: Fragment, *operands: Node) -> Node:
+def put_on_tape(fragment: Fragment, *operands: Node) -> Node:
     """The only result of `fragment`. The operands must have the types that it was traced for."""
     if not fragment.is_simple:
-        return record_all(fragment, operands)[0]
+        return put_all_on_tape(fragment, operands)[0]
     if fragment.options is not None and fragment.options != tracing_options():
         fragment = fragment.variant()
     node = Node()
@@ -67,9 +67,9 @@ def record(fragment: Fragment, *operands: Node) -> Node:
     return node
 
 
-def record_all(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
+def put_all_on_tape(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
     if fragment.is_simple:
-        return [record(fragment, *operands)]
+        return [put_on_tape(fragment, *operands)]
     if fragment.options is not None and fragment.options != tracing_options():
         fragment = fragment.variant()
     call = Call()

@@ -20,7 +20,7 @@ from lazyhlo.runtime.lazy.configuration import current_settings
 from lazyhlo.runtime.lazy.fragments import Body, Fragment, module_of
 from lazyhlo.runtime.lazy.inputs import upload
 from lazyhlo.runtime.lazy.nodes import MESHES_SEEN, Buffer, Node, buffer_origin, settled
-from lazyhlo.runtime.lazy.recording import record
+from lazyhlo.runtime.lazy.recording import put_on_tape
 from lazyhlo.runtime.lazy.step_mesh import binding_grid, grid_of
 from lazyhlo.runtime.meshes import from_jax_mesh, from_named_sharding
 from lazyhlo.runtime.targets import as_target
@@ -32,7 +32,7 @@ def memory_kind_of(node: Node) -> str:
 
 def moved(node: Node, space: str) -> Node:
     as_target(current_settings().target).check_space(space)
-    return node if node.origin.space == space else record(_transfer(node.type, space), node)
+    return node if node.origin.space == space else put_on_tape(_transfer(node.type, space), node)
 
 
 @lru_cache(maxsize=4096)
@@ -64,7 +64,7 @@ def sharded(node: Node, sharding: Any) -> Node:
         and grid
         and ({sharding.mesh} >= MESHES_SEEN or _grids_behind(node, bound_only=True) <= {grid})
     ):
-        return record(_constraint(node.type, sharding), node)
+        return put_on_tape(_constraint(node.type, sharding), node)
     buffer = steps.buffer_of(node)
     if isinstance(node.origin, Buffer) and node.origin.sharding == sharding:
         return node

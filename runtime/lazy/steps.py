@@ -14,9 +14,9 @@ from lazyhlo.ir.signature import DEVICE
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, put
 from lazyhlo.runtime.forks import use_xla
-from lazyhlo.runtime.lazy.assembly import lay_out
+from lazyhlo.runtime.lazy.assembly import boundary_of
 from lazyhlo.runtime.lazy.callbacks import refuse_in_callback
-from lazyhlo.runtime.lazy.compiled_steps import Plan
+from lazyhlo.runtime.lazy.compiled_steps import CompiledStep
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings, current_settings
 from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.metrics import TOTALS
@@ -30,7 +30,7 @@ from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, TAPES, THREAD, Tape, Work
 from lazyhlo.runtime.room import RunError, run_error, translating_xla
 
 _LOCK = threading.RLock()
-_PLANS = Recent[Plan]()
+_STEPS = Recent[CompiledStep]()
 _last_results: list[ref[Node]] = []
 
 
@@ -150,24 +150,24 @@ def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None
                 add_requirements(nodes, is_read=False)
                 structure = structure_of(nodes)
             held = structure.held(nodes)
-            plan = _PLANS.get((structure, held, None, settings.key))
-            if plan is None and (first := before_loop(structure, nodes)):
+            step = _STEPS.get((structure, held, None, settings.key))
+            if step is None and (first := before_loop(structure, nodes)):
                 nodes[:], first[:] = first, []
                 _read(nodes, [], settings, blame)
-            elif plan is None and (parts := by_mesh(structure, nodes, held)):
+            elif step is None and (parts := by_mesh(structure, nodes, held)):
                 nodes.clear()
                 for part in parts:
                     _barrier(part, settings, blame)
                 return
             else:
-                return _run(plan, structure, nodes, held, None, settings, blame)
+                return _run(step, structure, nodes, held, None, settings, blame)
         finally:
             # An error's traceback keeps the list.
             nodes.clear()
 
 
 def _run(
-    plan: Plan | None,
+    step: CompiledStep | None,
     structure: Structure,
     nodes: list[Node],
     held: bytes,
@@ -175,18 +175,18 @@ def _run(
     settings: Settings,
     blame: Blame,
 ) -> None:
-    if plan is None or not plan.is_current(settings) or not plan.load_scalars(nodes):
-        varying = {index for vector in plan.vectors for index in vector.varying(nodes)} if plan else set()
-        layout = lay_out(structure, nodes, held, roots, settings.aliasing)
-        layout.scalars = pack(structure, nodes, varying)
+    if step is None or not step.is_current(settings) or not step.load_scalars(nodes):
+        varying = {index for vector in step.vectors for index in vector.varying(nodes)} if step else set()
+        boundary = boundary_of(structure, nodes, held, roots, settings.aliasing)
+        boundary.scalars = pack(structure, nodes, varying)
         positions = [position_of_node(node) for node in nodes[: structure.pending]]
         grid = grid_of_step(structure, grids_of_nodes(structure, positions))
-        plan = Plan(structure, layout, positions, grid, settings)
-        _PLANS.put((structure, held, roots, settings.key), plan, settings.cache_size)
-        plan.load_scalars(nodes)
+        step = CompiledStep(structure, boundary, positions, grid, settings)
+        _STEPS.put((structure, held, roots, settings.key), step, settings.cache_size)
+        step.load_scalars(nodes)
     else:
         TOTALS["cache_hits"] += 1
-    _last_results[:] = map(ref, plan.run(nodes, blame)[-2:])
+    _last_results[:] = map(ref, step.run(nodes, blame)[-2:])
 
 
 def compute(wanted: Iterable[Node]) -> None:
@@ -232,13 +232,13 @@ def _read(nodes: list[Node], effects: list[Call], settings: Settings, blame: Bla
         add_requirements(nodes, is_read=True)
     structure = structure_of(nodes)
     held = structure.held(nodes)
-    plan = _PLANS.get((structure, held, roots, settings.key))
-    if plan is None and (first := before_loop(structure, nodes)):
+    step = _STEPS.get((structure, held, roots, settings.key))
+    if step is None and (first := before_loop(structure, nodes)):
         _read(first, [], settings, blame)
-    elif plan is None and by_mesh(structure, nodes, held):
+    elif step is None and by_mesh(structure, nodes, held):
         _read(nodes[:1], effects, settings, blame)
     else:
-        _run(plan, structure, nodes, held, roots, settings, blame)
+        _run(step, structure, nodes, held, roots, settings, blame)
 
 
 def buffer_of(node: Node) -> Any:

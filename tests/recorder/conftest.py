@@ -25,7 +25,7 @@ def forget_executables(monkeypatch):
 
 
 def forget(monkeypatch):
-    monkeypatch.setattr(steps, "_PLANS", Recent())
-    monkeypatch.setattr(cache, "_PROGRAMS", Recent())
+    monkeypatch.setattr(steps, "_STEPS", Recent())
+    monkeypatch.setattr(cache, "_EXECUTABLES", Recent())
     monkeypatch.setattr(recompiles, "_latest", None)
     recompiles._EARLIER.clear()

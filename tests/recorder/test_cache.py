@@ -95,7 +95,7 @@ def test_the_cache_forgets_the_least_recently_used():
 
     lazyhlo.configure(cache_size=2)
     assert [compiles(size) for size in (1, 2, 1)] == [1, 1, 0]
-    oldest = weakref.ref(next(iter(steps._PLANS._items.values())).executable)
+    oldest = weakref.ref(next(iter(steps._STEPS._items.values())).executable)
     assert [compiles(size) for size in (3, 1, 4, 5, 2)] == [1, 0, 1, 1, 1]
     gc.collect()
     assert oldest() is None
@@ -249,7 +249,7 @@ def test_a_budgeted_step_comes_off_the_disk_with_its_plan(tmp_path, forget_execu
         forget_executables()
         with lazyhlo.configure(memory_budget=memory_budget), counting() as read:
             np.asarray(gradient(x))
-        return next(iter(steps._PLANS._items.values())).executable.plan, read["compiles"]
+        return next(iter(steps._STEPS._items.values())).executable.plan, read["compiles"]
 
     lazyhlo.configure(cache_dir=tmp_path)
     tight = int(plan_under("1GB")[0].peak_bytes * 0.8)

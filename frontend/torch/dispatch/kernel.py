@@ -13,8 +13,8 @@ from lazyhlo.frontend.torch.aten.table import NotRecordable
 from lazyhlo.frontend.torch.dispatch.modes import SCALAR_DTYPES, TAPE, Mode, current
 from lazyhlo.frontend.torch.dispatch.overflow import MAGNITUDES, refuse_as_cpu_does
 from lazyhlo.frontend.torch.dispatch.recorder import Traced
-from lazyhlo.frontend.torch.dispatch.signatures import Call, Operator, describe, with_sliding_views
-from lazyhlo.frontend.torch.dispatch.traced_ops import Plan, make_plan
+from lazyhlo.frontend.torch.dispatch.signatures import CallSignature, Operator, describe, with_sliding_views
+from lazyhlo.frontend.torch.dispatch.traced_ops import TracedOp, trace_op
 from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.host.torch_adapter import Op, has_kernel
 from lazyhlo.frontend.torch.tensor.dtypes import to_numpy
@@ -32,8 +32,8 @@ _MOST_CONSTANT_OFFSETS = 4
 
 def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
     """`otherwise` gets the calls that the rule does not cover."""
-    plans: dict[tuple[Any, ...], Plan | None] = {}
-    planner = _Planner(operator)
+    known: dict[tuple[Any, ...], TracedOp | None] = {}
+    variants = _Variants(operator)
     varying = operator.varying
     names = tuple(operator.defaults)
     # PyTorch conjugates and negates lazily, and applies that before it calls any kernel but these few.
@@ -53,16 +53,16 @@ def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
                 if type(x) not in _PLAIN and isinstance(x, Tensor):
                     key += x.is_conj(), x.is_neg()
         signature = tuple(key)
-        plan = plans.get(signature, _MISSING)
-        if plan is _MISSING:
-            plan = _remember(plans, signature, planner.plan(describe(operator, args, kwargs), mode))
-        if plan is None:
+        traced = known.get(signature, _MISSING)
+        if traced is _MISSING:
+            traced = _remember(known, signature, variants.find(describe(operator, args, kwargs), mode))
+        if traced is None:
             return otherwise(*args, **kwargs)
-        if not plan.is_simple:
-            return _finish(operator, plan, operands, mode, args, kwargs)
-        if plan.results:
-            return new_tensor(plan.results[0], plan.function.one(*operands))
-        args[0].untyped_storage().node = plan.function.one(*operands)
+        if not traced.is_simple:
+            return _finish(operator, traced, operands, mode, args, kwargs)
+        if traced.results:
+            return new_tensor(traced.results[0], traced.function.one(*operands))
+        args[0].untyped_storage().node = traced.function.one(*operands)
         return args[0]
 
     return kernel
@@ -108,30 +108,32 @@ def _flatten(values: Any, names: Any, varying: Any, key: list[Any], operands: li
 def _from_host(tensor: Tensor, mode: Mode) -> tuple[Any, Any]:
     """The node of a tensor that is not on the device, and what stands for its layout in a signature."""
     if not tensor.is_cpu:
-        return None, tensor.device  # Planning refuses it.
+        return None, tensor.device  # `describe` refuses it.
     if tensor.dim():
         return mode.upload(to_numpy(tensor)), tensor.device
     number = tensor.item()
     return mode.scalar(number), MAGNITUDES[type(number)](number)
 
 
-def _finish(operator: Operator, plan: Plan, operands: list[Any], mode: Mode, args: Sequence[Any], kwargs: Any) -> Any:
-    if plan.seeded and current.replayed:
+def _finish(
+    operator: Operator, traced: TracedOp, operands: list[Any], mode: Mode, args: Sequence[Any], kwargs: Any
+) -> Any:
+    if traced.seeded and current.replayed:
         operands.append(next(current.replayed).untyped_storage().node)
-    elif plan.seeded:
+    elif traced.seeded:
         operands.append(mode.seed(kwargs.get("generator")))
-    recorded = plan.function.many(operands)
-    if plan.failures:
-        mode.check(list(recorded[-len(plan.failures) :]), plan.failures)
+    recorded = traced.function.many(operands)
+    if traced.failures:
+        mode.check(list(recorded[-len(traced.failures) :]), traced.failures)
     nodes = iter(recorded)
     if operator.in_place:
         result = args[0]
         result.untyped_storage().node = next(nodes)
     else:
-        made = [layout and new_tensor(layout, next(nodes)) for layout in plan.results]
-        result = tuple(made) if plan.returns_tuple else made[0]
-        if plan.writes:
-            _store([args[list(operator.defaults).index(name)] for name in plan.writes], nodes)
+        made = [layout and new_tensor(layout, next(nodes)) for layout in traced.results]
+        result = tuple(made) if traced.returns_tuple else made[0]
+        if traced.writes:
+            _store([args[list(operator.defaults).index(name)] for name in traced.writes], nodes)
     return result
 
 
@@ -153,21 +155,21 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
     return cache.setdefault(key, value)
 
 
-class _Planner:
-    """Makes an op's plans, and shares one among calls that differ only in where they slice."""
+class _Variants:
+    """Traces an op for each signature, and shares one trace among calls that differ only in where they slice."""
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
-        self.plans: dict[Any, Plan | None] = {}
-        self.constant_offsets: dict[Call, set[tuple[int, ...]]] = {}
+        self.known: dict[Any, TracedOp | None] = {}
+        self.constant_offsets: dict[CallSignature, set[tuple[int, ...]]] = {}
 
-    def plan(self, call: Call, mode: Mode) -> Plan | None:
-        plan = self._shared(call, mode)
-        if plan is not None:
-            refuse_as_cpu_does(self.operator, call, [layout.dtype for layout in plan.results if layout])
-        return plan
+    def find(self, call: CallSignature, mode: Mode) -> TracedOp | None:
+        traced = self._shared(call, mode)
+        if traced is not None:
+            refuse_as_cpu_does(self.operator, call, [layout.dtype for layout in traced.results if layout])
+        return traced
 
-    def _shared(self, call: Call, mode: Mode) -> Plan | None:
+    def _shared(self, call: CallSignature, mode: Mode) -> TracedOp | None:
         sliding, offsets = with_sliding_views(call)
         if not offsets or mode is not TAPE:
             return self._made(call, mode)
@@ -186,13 +188,13 @@ class _Planner:
         )
         return dataclasses.replace(shared, function=at_offsets)
 
-    def _made(self, call: Call, mode: Mode) -> Plan | None:
+    def _made(self, call: CallSignature, mode: Mode) -> TracedOp | None:
         key = call, mode, get_default_dtype()
-        plan = self.plans.get(key, _MISSING)
-        if plan is _MISSING:
+        traced = self.known.get(key, _MISSING)
+        if traced is _MISSING:
             try:
-                plan = make_plan(self.operator, call, mode)
+                traced = trace_op(self.operator, call, mode)
             except NotRecordable:
-                plan = None
-            _remember(self.plans, key, plan)
-        return plan  # type: ignore[no-any-return]
+                traced = None
+            _remember(self.known, key, traced)
+        return traced  # type: ignore[no-any-return]

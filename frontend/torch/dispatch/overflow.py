@@ -14,7 +14,7 @@ import torch
 
 from lazyhlo.frontend.torch.dispatch.results import call_on
 from lazyhlo.frontend.torch.dispatch.signatures import (
-    Call,
+    CallSignature,
     HostTensor,
     Number,
     Operand,
@@ -61,7 +61,7 @@ def _number_in(operand: Operand) -> Any:
     return operand.value if isinstance(operand, Number | HostTensor) else None
 
 
-def refuse_as_cpu_does(operator: Operator, call: Call, results: list[torch.dtype]) -> None:
+def refuse_as_cpu_does(operator: Operator, call: CallSignature, results: list[torch.dtype]) -> None:
     """Raise CPU's error, if it has one for the numbers in this call. `results` are the dtypes that the call makes."""
     operands = list(operands_of(call))
     dtypes = {*results, *(operand.view.dtype for operand in operands if not isinstance(operand, Number))}
@@ -75,7 +75,7 @@ def refuse_as_cpu_does(operator: Operator, call: Call, results: list[torch.dtype
     _try_on_cpu(operator, call, lambda number: number)
 
 
-def _try_on_cpu(operator: Operator, call: Call, replace: Callable[[Any], Any]) -> None:
+def _try_on_cpu(operator: Operator, call: CallSignature, replace: Callable[[Any], Any]) -> None:
     # Not one element, for which some kernels have a path of their own.
     def tiny(_name: str, operand: Operand) -> Any:
         if isinstance(operand, Number):

@@ -16,7 +16,7 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar, upload
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Node, Origin
-from lazyhlo.runtime.lazy.recording import record, record_all, running_line, skip_frames_in
+from lazyhlo.runtime.lazy.recording import put_all_on_tape, put_on_tape, running_line, skip_frames_in
 from lazyhlo.runtime.lazy.relocation import sharded
 from lazyhlo.runtime.lazy.steps import compute, mark_step, read, wait
 
@@ -49,7 +49,7 @@ def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Tra
 
     fragment = attempt()
     fragment.follow_options(attempt)
-    return Traced(functools.partial(record, fragment), functools.partial(record_all, fragment))
+    return Traced(functools.partial(put_on_tape, fragment), functools.partial(put_all_on_tape, fragment))
 
 
 def graph_of(function: Callable[..., Any], types: Sequence[Spec]) -> Module:

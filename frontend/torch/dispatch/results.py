@@ -9,7 +9,7 @@ import torch
 from lazyhlo.frontend.torch.aten.table import NotRecordable
 from lazyhlo.frontend.torch.dispatch.fallback import call_op
 from lazyhlo.frontend.torch.dispatch.signatures import (
-    Call,
+    CallSignature,
     DeviceTensor,
     Number,
     Operand,
@@ -27,7 +27,7 @@ _LARGEST_MODEL = 4096
 _FILLS = ("aten::fill", "aten::zero", "aten::masked_fill", "aten::index_fill")
 
 
-def meta_arguments(call: Call) -> dict[str, Any]:
+def meta_arguments(call: CallSignature) -> dict[str, Any]:
     def on_meta(_name: str, operand: Operand) -> Any:
         if isinstance(operand, Number):
             return operand.value
@@ -52,7 +52,7 @@ def call_on(device: str, operator: Operator, arguments: dict[str, Any]) -> Any:
     )
 
 
-def _from_scale_model(operator: Operator, call: Call) -> Any:
+def _from_scale_model(operator: Operator, call: CallSignature) -> Any:
     """Run CPU's kernel with each size replaced by a tiny one, for an op that only ever compares and copies sizes.
 
     The dtype and strides are then exactly CPU's. It also spares a plain model the Python meta kernels, whose first
@@ -87,7 +87,7 @@ def _resized(view: View, new_size: Callable[[int], int]) -> View:
     return View(shape, tuple(strides), 0, view.dtype)
 
 
-def meta_result(operator: Operator, call: Call) -> Any:
+def meta_result(operator: Operator, call: CallSignature) -> Any:
     """What the op returns for meta tensors, or UNKNOWN. Bad arguments raise PyTorch's own error."""
     try:
         result = _from_scale_model(operator, call)

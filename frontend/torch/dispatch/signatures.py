@@ -1,4 +1,4 @@
-"""What a call looks like to a plan: its arguments, with each tensor and each varying number replaced by its type."""
+"""A call's signature: its arguments, with each tensor and each varying number replaced by its type."""
 
 import dataclasses
 import inspect
@@ -98,11 +98,11 @@ class Constant:
 
 
 Operand = DeviceTensor | HostTensor | Number
-# The arguments that were passed, by name and in the order in which `dispatch.py` flattens them.
-Call = tuple[tuple[str, Any], ...]
+# The arguments that were passed, by name and in the order in which `kernel.py` flattens them.
+CallSignature = tuple[tuple[str, Any], ...]
 
 
-def describe(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+def describe(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallSignature:
     passed = [*zip(operator.defaults, args, strict=False), *kwargs.items()]
     return tuple((name, _describe(operator, name, value)) for name, value in passed)
 
@@ -126,14 +126,14 @@ def _describe(operator: Operator, name: str, value: Any) -> Any:
     return Constant(type(value), None if isinstance(value, torch.Generator) else value)
 
 
-def operands_of(call: Call) -> Iterator[Operand]:
+def operands_of(call: CallSignature) -> Iterator[Operand]:
     for _, value in call:
         yield from (
             item for item in (value if isinstance(value, tuple) else (value,)) if not isinstance(item, Constant)
         )
 
 
-def substitute(call: Call, convert: Callable[[str, Operand], Any]) -> dict[str, Any]:
+def substitute(call: CallSignature, convert: Callable[[str, Operand], Any]) -> dict[str, Any]:
     """The arguments by name, with each operand converted, in order."""
 
     def visit(name: str, value: Any) -> Any:
@@ -144,7 +144,7 @@ def substitute(call: Call, convert: Callable[[str, Operand], Any]) -> dict[str, 
     return {name: visit(name, value) for name, value in call}
 
 
-def with_sliding_views(call: Call) -> tuple[Call, tuple[int, ...]]:
+def with_sliding_views(call: CallSignature) -> tuple[CallSignature, tuple[int, ...]]:
     """The call with the offsets of its slices made parameters, and those offsets."""
     offsets = []
 

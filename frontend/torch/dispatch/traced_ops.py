@@ -1,4 +1,4 @@
-"""A plan is all the work for one signature of one op, done once: a traced function, and where its results go.
+"""A traced op is all the work for one signature of one op, done once: a traced function, and where its results go.
 
 The function takes whole storages. It reads each argument's view, applies the rule, and writes mutated arguments back
 through their views, so that a call is one entry on the tape however its arguments are strided.
@@ -20,7 +20,7 @@ from lazyhlo.frontend.torch.dispatch.recorder import Traced
 from lazyhlo.frontend.torch.dispatch.results import UNKNOWN, layout_like, meta_arguments, meta_result
 from lazyhlo.frontend.torch.dispatch.signatures import (
     DESCRIPTIVE,
-    Call,
+    CallSignature,
     DeviceTensor,
     HostTensor,
     Number,
@@ -37,8 +37,8 @@ _UNCAST = frozenset({"index", "indices", "mask", "condition"})
 
 
 @dataclass(slots=True)
-class Plan:
-    """The function takes the operands, then a seed if `seeded`.
+class TracedOp:
+    """An op that is ready to record. Its function takes the operands, then a seed if `seeded`.
 
     It gives the new results, then the written storages, then a condition for each of `failures`.
     """
@@ -54,8 +54,8 @@ class Plan:
     is_simple: bool
 
 
-def make_plan(operator: Operator, call: Call, mode: Mode) -> Plan:
-    """Raises NotRecordable if the op has to run on CPU."""
+def trace_op(operator: Operator, call: CallSignature, mode: Mode) -> TracedOp:
+    """Trace the op's rule for this signature. Raise NotRecordable if the op has to run on CPU."""
     function = _Function(operator, call)
     operands, seeded = list(operands_of(call)), operator.takes("seed")
     integers = seeded + sum(isinstance(operand, DeviceTensor) and bool(operand.sliding) for operand in operands)
@@ -63,7 +63,7 @@ def make_plan(operator: Operator, call: Call, mode: Mode) -> Plan:
     traced = mode.trace(function.compute, types, operator.name)
     results, writes, failures = function.results, function.writes, function.failures
     simple = len(results) + len(writes) == 1 and not (function.returns_tuple or seeded or failures or None in results)
-    return Plan(traced, seeded, results, function.returns_tuple, writes, failures, simple)
+    return TracedOp(traced, seeded, results, function.returns_tuple, writes, failures, simple)
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
@@ -82,9 +82,9 @@ def _fit(value: Any, shape: Sequence[int], dtype: torch.dtype) -> Array:
 
 
 class _Function:
-    """The JAX function of a plan. Tracing it also fills in what only the rule knows."""
+    """The JAX function of a traced op. Tracing it also fills in what only the rule knows."""
 
-    def __init__(self, operator: Operator, call: Call) -> None:
+    def __init__(self, operator: Operator, call: CallSignature) -> None:
         self.operator, self.rule, self.call = operator, operator.rule, call
         meta = meta_result(operator, call)
         self.expected: tuple[Any, ...] = () if meta is UNKNOWN else _as_tuple(meta)

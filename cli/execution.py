@@ -18,8 +18,9 @@ from lazyhlo.ir.module import Module, graph_of
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.passes.framework.donation import mark_donated
+from lazyhlo.runtime.errors import AllocationError
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
-from lazyhlo.runtime.room import AllocationError, require_room, wait_for
+from lazyhlo.runtime.room import require_room, wait_for
 from lazyhlo.runtime.targets import Target, as_target, check_target_name
 from lazyhlo.tools.sample_inputs import random_inputs
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import user_errors
 from lazyhlo.frontend.handles import as_node, require_width
 from lazyhlo.frontend.jit.widths import canonical
-from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import needs_x64, spec_of, trace, type_of_spec
 from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error, excerpt, plural
 from lazyhlo.ir.types import Tensor, show_types
 from lazyhlo.runtime.lazy.fragments import Body, Fragment, module_of
 from lazyhlo.runtime.lazy.inputs import scalar
-from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.precautions import row_major
 from lazyhlo.runtime.lazy.recording import put_all_on_tape
 
@@ -37,7 +37,7 @@ def kernel(function: Callable[..., Any], shapes: Callable[..., Any]) -> Callable
         if not callable(value):
             raise Error(f"kernel takes a function as `{role}`, not {excerpt(repr(value))}")
     name = getattr(function, "__name__", None) or type(function).__name__
-    known = Recent[tuple[Fragment, bool]]()
+    known = Cache[tuple[Fragment, bool]](MAX_SIGNATURES)
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any) -> Any:
@@ -48,7 +48,7 @@ def kernel(function: Callable[..., Any], shapes: Callable[..., Any]) -> Callable
         if (entry := known.get(types)) is None:
             with user_errors():
                 declared, is_single = _declared_types(shapes, name, types)
-                entry = known.put(types, (_fragment(function, name, types, declared), is_single), MAX_SIGNATURES)
+                entry = known.put(types, (_fragment(function, name, types, declared), is_single))
         results = tuple(map(LazyTensor._of, put_all_on_tape(entry[0], nodes)))
         return results[0] if entry[1] else results
 

@@ -1,39 +1,40 @@
 """Operator methods for tensors: the recorder's hot path.
 
-They repeat what `recording.put_on_tape` does, because one more Python call would add a fifth to the cost of an op.
+They repeat what `put_on_tape` does, because one more Python call would add a fifth to the cost of an op.
 """
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ref
 
 from lazyhlo.frontend.watch import TRACING
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
+from lazyhlo.ir.user_code import user_frame
 from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import integer_range, scalar, scalar_origin
-from lazyhlo.runtime.lazy.nodes import Node, Scalar
+from lazyhlo.runtime.lazy.nodes import Node
 from lazyhlo.runtime.lazy.pacing import pace
-from lazyhlo.runtime.lazy.recording import put_on_tape, user_frame
+from lazyhlo.runtime.lazy.recording import put_on_tape
 from lazyhlo.runtime.lazy.tape import THREAD
 
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
-_MAX_SIGNATURES = 4096
-_EMPTY: dict[type, Any] = {}
-_Value = TypeVar("_Value")
-_WithScalar = tuple[Fragment, Scalar, int, int]
+_MAX_SIGNATURES, _MAX_PARTNERS = 4096, 1024
+_EMPTY: dict[Any, Any] = {}
 _getframe = sys._getframe
 
 
 def unary(build: Callable[[Tensor], Fragment]) -> Callable[[Any], Any]:
     """`build` is called once for each operand type."""
-    fragments: dict[Tensor, Fragment] = {}
+    cache = Cache[Fragment](_MAX_SIGNATURES)
+    fragments = cache.entries
 
     def method(self: Any) -> Any:
         operand = self._node
-        fragment = fragments.get(operand.type) or _remember(fragments, operand.type, build(operand.type))
+        fragment = fragments.get(operand.type) or cache.put(operand.type, build(operand.type))
         result = type(self)()
         result._node = put_on_tape(fragment, operand)
         return result
@@ -53,18 +54,24 @@ def binary(
     A Python scalar takes the dtype that `scalar_dtype` gives for the tensor's dtype and its own type. Any other
     operand that is not a tensor goes to `otherwise`.
     """
-    fragments: dict[Tensor, dict[Tensor, Fragment]] = {}
-    with_scalar: dict[Tensor, dict[type, _WithScalar]] = {}
+    # Two look-ups are quicker than one of a pair. A row is for the tensor's own type, and holds an entry for each type
+    # of tensor and each class of scalar that it has met.
+    cache = Cache[dict[Any, Any]](_MAX_SIGNATURES)
+    rows = cache.entries
 
-    def find(own: Tensor, other: Tensor) -> Fragment:
-        row = fragments.get(own) or _remember(fragments, own, {})
-        return row.get(other) or _remember(row, other, build(other, own) if reflected else build(own, other))
-
-    def find_with_scalar(own: Tensor, kind: type) -> _WithScalar:
-        origin = scalar_origin(scalar_dtype(own.dtype, kind))
-        fits = integer_range(origin.type.dtype)
-        row = with_scalar.get(own) or _remember(with_scalar, own, {})
-        return _remember(row, kind, (find(own, origin.type), origin, fits.start, fits.stop))
+    def find(own: Tensor, other: Tensor | type) -> Any:
+        row = rows.get(own, _EMPTY)
+        if other in row:
+            return row[other]
+        if isinstance(other, type):
+            origin = scalar_origin(scalar_dtype(own.dtype, other))
+            fits = integer_range(origin.type.dtype)
+            found: Any = find(own, origin.type), origin, fits.start, fits.stop
+        else:
+            found = build(other, own) if reflected else build(own, other)
+        newest = list(rows.get(own, _EMPTY).items())[-_MAX_PARTNERS:]
+        cache.put(own, dict([*newest, (other, found)]))
+        return found
 
     def method(self: Any, other: Any) -> Any:
         own = self._node
@@ -72,15 +79,15 @@ def binary(
         if kind is type(self):
             operand = other._node
             try:
-                fragment = fragments[own.type][operand.type]
+                fragment = rows[own.type][operand.type]
             except KeyError:
                 fragment = None
             # Outside the handler, so that an error about the operands does not drag the KeyError along.
             if fragment is None:
                 fragment = find(own.type, operand.type)
         elif kind in _PYTHON_SCALARS:
-            known = with_scalar.get(own.type, _EMPTY).get(kind)
-            fragment, origin, low, high = known or find_with_scalar(own.type, kind)
+            known = rows.get(own.type, _EMPTY).get(kind)
+            fragment, origin, low, high = known or find(own.type, kind)
             if kind is int and not low <= other < high:
                 scalar(other, origin.type.dtype)
             operand = Node()
@@ -122,10 +129,3 @@ def binary(
         return result
 
     return method
-
-
-def _remember(table: dict[Any, _Value], key: Any, value: _Value) -> _Value:
-    if len(table) >= _MAX_SIGNATURES:
-        table.clear()
-    table[key] = value
-    return value

@@ -1,6 +1,5 @@
 """`to_memory` and `shard`: where a tensor lives."""
 
-import importlib
 import sys
 from typing import Any
 
@@ -8,8 +7,8 @@ import jax
 import numpy as np
 
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import user_errors
 from lazyhlo.frontend.handles import as_node
-from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import type_of_spec
 from lazyhlo.ir.errors import Error
 from lazyhlo.runtime.lazy import relocation
@@ -26,7 +25,9 @@ def shard(x: Any, sharding: Any) -> Any:
     """The same value, split over devices as the `jax.sharding.NamedSharding` says. `x` may be a PyTorch tensor."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(x, torch.Tensor):
-        return importlib.import_module("lazyhlo.frontend.torch").shard(x, sharding)
+        from lazyhlo.frontend.torch.sharding import shard as shard_on_device
+
+        return shard_on_device(x, sharding)
     with user_errors():
         _refuse_tracer(x, "shard", "jax.lax.with_sharding_constraint")
         if type(x) is np.ndarray:

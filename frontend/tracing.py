@@ -1,6 +1,6 @@
 """Tracing a JAX function into a fragment."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,18 +32,12 @@ def type_of_spec(spec: Any) -> Tensor:
     return Tensor(spec.shape, dtypes.from_numpy(spec.dtype))
 
 
-def trace(
-    function: Callable[..., Any],
-    types: Sequence[Tensor],
-    name: str | None = None,
-    weak: Collection[int] = (),
-    x64: bool = True,
-) -> Fragment:
-    """Trace `function` on arrays of these types. `weak` are the weakly typed operands.
+def trace(function: Callable[..., Any], types: Sequence[Tensor], name: str | None = None, x64: bool = True) -> Fragment:
+    """Trace `function` on arrays of these types.
 
     It is traced again when the fragment is recorded under other settings of JAX.
     """
-    specs = [spec_of(type_, index in weak) for index, type_ in enumerate(types)]
+    specs = list(map(spec_of, types))
 
     def attempt() -> Fragment:
         # The user's rules of promotion are for the user's JAX code.
@@ -73,7 +67,7 @@ def fragment_of(traced: Any, name: str, x64: bool) -> Fragment:
     leaves, tree = jax.tree.flatten(traced.out_info)
     types = [type_of_spec(leaf) for leaf in leaves]
     fragment = Fragment(name, types, partial(_lower, traced, name, x64))
-    fragment.tree = tree
+    fragment.tree, fragment.jaxpr = tree, traced.jaxpr
     return fragment
 
 

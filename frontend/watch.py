@@ -3,9 +3,8 @@
 import threading
 from typing import Any
 
-from lazyhlo.ir.errors import Error
+from lazyhlo.runtime.errors import RecordingError
 from lazyhlo.runtime.lazy.nodes import Node
-from lazyhlo.runtime.lazy.recording import running_line
 from lazyhlo.runtime.lazy.tape import Tape, pending_in
 
 
@@ -39,18 +38,16 @@ class Watch:
     def check_write(self, tensor: Any) -> None:
         """A trace is replayed without its Python, so a write to a tensor from outside would happen only once."""
         if id(tensor) not in self.made and all(entry() is not tensor._node for entry in self.tape.entries):
-            raise Error(
+            raise RecordingError(
                 "a function for lazyhlo.jit cannot update a tensor that it closes over; "
                 "return the new value, and assign it outside",
-                running_line(),
             )
 
     def check_untaken(self, tensor: Any) -> None:
         if id(tensor) in self.taken:
-            raise Error(
+            raise RecordingError(
                 "inside lazyhlo.jit, a lazy tensor cannot be updated in place once JAX has used it; "
                 "write `x = x + y`, or use jax.numpy",
-                running_line(),
             )
 
 

@@ -10,6 +10,7 @@ from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.text.syntax import quote, unquote
 from lazyhlo.ir.types import Tensor, Type
+from lazyhlo.runtime.room import wait_for
 
 _MARK = "lazy.assert"
 ASSERTION_TYPE = Tensor((), "i1")
@@ -36,10 +37,6 @@ def count_plain_results(ports: Sequence[Port], types: Sequence[Type]) -> int:
 
 def check_assertions(ports: Sequence[Port], values: Sequence[Any]) -> None:
     """Wait for the run, and raise the message of the first assertion that is false."""
-    for port, value in zip(ports, values, strict=True):
-        try:
-            holds = bool(value)
-        except RuntimeError as error:
-            raise Error(f"the program failed to run: {error}") from None
-        if not holds:
+    for port, value in zip(ports, wait_for(values), strict=True):
+        if not value:
             raise Error(unquote(dict(port.extra)[_MARK]))

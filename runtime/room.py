@@ -17,19 +17,12 @@ from typing import Any
 
 from lazyhlo.ir.errors import Error, Position, excerpt
 from lazyhlo.ir.sizes import show_size
+from lazyhlo.runtime.errors import AllocationError, RunError
 
 # A process that cannot get this much cannot run Python either, so less is not worth a system call.
 NEGLIGIBLE_BYTES = 2**20
 # XLA frees a run's temporaries just after it reports that the run has ended.
 _PAUSES = (0.001, 0.01, 0.1)
-
-
-class RunError(Error):
-    """A program was compiled, but failed to run."""
-
-
-class AllocationError(RunError, MemoryError):
-    """There is not enough memory."""
 
 
 def run_error(subject: str, cause: BaseException, position: Position | None = None) -> RunError:

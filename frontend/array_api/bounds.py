@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from lazyhlo.frontend.array_api.errors import ArrayIndexError
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.ranges import bounds_of
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.runtime.errors import LazyIndexError
 
 
 def check_index(index: int, axis: int, size: int) -> int:
     """The position that `index` stands for."""
     if not -size <= index < size:
         shown = index if index.bit_length() < 256 else f"of {index.bit_length()} bits"
-        raise ArrayIndexError(f"index {shown} is out of bounds for axis {axis} with size {size}")
+        raise LazyIndexError(f"index {shown} is out of bounds for axis {axis} with size {size}")
     return index % size
 
 

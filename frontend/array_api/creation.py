@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array, convert
-from lazyhlo.frontend.array_api.errors import ArrayBufferError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.inspection import MAX_DIMENSIONS, check_device
 from lazyhlo.frontend.array_api.manipulation import Integers, integers, stack
 from lazyhlo.frontend.array_api.operands import alike, as_tensor, host_array, is_on_device, scalar, tensor_as, uploaded
 from lazyhlo.frontend.array_api.promotion import CATEGORY, dtype_of, inexact, promote
 from lazyhlo.frontend.array_api.recording import record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
+from lazyhlo.runtime.errors import LazyBufferError, LazyValueError
 
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> LazyTensor:
@@ -24,7 +25,7 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     if isinstance(obj, LazyTensor) and (dtype is None or dtype == obj.dtype):
         return obj.copy() if copy else obj
     if copy is False:
-        raise ArrayValueError("copy=False cannot be met: a lazy tensor never shares memory with another object")
+        raise LazyValueError("copy=False cannot be met: a lazy tensor never shares memory with another object")
     if _holds_tensors(obj):
         obj = stack([asarray(item, dtype) for item in obj])
     if dtype is None:
@@ -62,7 +63,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> L
     if isinstance(x, LazyTensor):
         return asarray(x, copy=copy)
     if copy is False:
-        raise ArrayBufferError("copy=False cannot be met: a lazy tensor never shares memory with another object")
+        raise LazyBufferError("copy=False cannot be met: a lazy tensor never shares memory with another object")
     if isinstance(x, np.ndarray | jax.Array):
         return as_tensor(x)
     with translating("from_dlpack"):

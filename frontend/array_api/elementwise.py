@@ -6,16 +6,16 @@ from typing import Any
 from jax import lax
 
 from lazyhlo.frontend.array_api import corrections
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.bounds import exceeds
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import asarray, astype
-from lazyhlo.frontend.array_api.errors import ArrayOverflowError
 from lazyhlo.frontend.array_api.inspection import iinfo
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.ufuncs import binary, unary
+from lazyhlo.runtime.errors import LazyOverflowError
 
 
 @recorded(1)
@@ -44,7 +44,7 @@ def _check_bounds_fit(x: LazyTensor, min: Any, max: Any) -> None:
     limits = iinfo(x)
     too_high = min is not None and exceeds(as_tensor(min), -math.inf, limits.max)
     if too_high or (max is not None and exceeds(as_tensor(max), limits.min, math.inf)):
-        raise ArrayOverflowError(f"clip: a bound gives a result that {x.dtype} cannot hold; convert x first")
+        raise LazyOverflowError(f"clip: a bound gives a result that {x.dtype} cannot hold; convert x first")
 
 
 abs = unary("abs")

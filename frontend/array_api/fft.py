@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import ArrayValueError
 from lazyhlo.frontend.array_api.inspection import check_device
 from lazyhlo.frontend.array_api.manipulation import Integers
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY, dtype_of, inexact, promote
 from lazyhlo.frontend.array_api.recording import record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.runtime.errors import LazyValueError
 
 Sizes = Sequence[int] | None
 
@@ -92,4 +92,4 @@ def _floating(x: Array) -> Array:
 def _check_sizes(sizes: Sequence[int]) -> None:
     for size in sizes:
         if type(size) is not int or size < 1:
-            raise ArrayValueError(f"a transform needs a positive whole number of points, not {size!r}")
+            raise LazyValueError(f"a transform needs a positive whole number of points, not {size!r}")

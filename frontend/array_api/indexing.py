@@ -10,13 +10,14 @@ from jax import lax
 from numpy.lib.array_utils import normalize_axis_index
 
 from lazyhlo.frontend.array_api import keys, views
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.bounds import checked_indices
 from lazyhlo.frontend.array_api.corrections import Array, convert
-from lazyhlo.frontend.array_api.errors import ArrayTypeError, translating
 from lazyhlo.frontend.array_api.operands import as_tensor, tensor_as
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import record_call
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
+from lazyhlo.runtime.errors import LazyTypeError
 
 _FIXED_SELECTORS = {Ellipsis: Ellipsis, "first": 0, "true": np.zeros(1, np.int64), "false": np.zeros(0, np.int64)}
 
@@ -103,7 +104,7 @@ def _integers(indices: Any) -> Any:
     with translating("indices"):
         array = indices if isinstance(indices, LazyTensor) else np.asarray(indices)
     if array.size and CATEGORY.get(array.dtype) not in ("i", "u"):
-        raise ArrayTypeError(f"indices must be integers, not {array.dtype}")
+        raise LazyTypeError(f"indices must be integers, not {array.dtype}")
     return array if array.size else np.zeros(array.shape, np.int64)
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from lazyhlo.frontend.array_api.errors import ArrayValueError, OperandError
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, DType, Kind, dtype_of, promote
+from lazyhlo.runtime.errors import LazyValueError, OperandError
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 # The standard sees one device. `configure(target=...)` decides what stands behind it.
@@ -68,13 +68,13 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if not isinstance(kind, str):
         return dtype_of(dtype) == dtype_of(kind)
     if kind not in _KINDS:
-        raise ArrayValueError(f"{kind!r} is not a kind of dtype; the kinds are {', '.join(map(repr, _KINDS))}")
+        raise LazyValueError(f"{kind!r} is not a kind of dtype; the kinds are {', '.join(map(repr, _KINDS))}")
     return CATEGORY[dtype_of(dtype)] in _KINDS[kind]
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     if not arrays_and_dtypes:
-        raise ArrayValueError("result_type needs at least one array or dtype")
+        raise LazyValueError("result_type needs at least one array or dtype")
     kinds: list[Kind] = [type(one) if type(one) in PYTHON_SCALARS else _dtype(one) for one in arrays_and_dtypes]
     return promote(*kinds)
 
@@ -85,7 +85,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 
 def check_device(device: Any) -> None:
     if device is not None and not (isinstance(device, str) and device == DEVICE):
-        raise ArrayValueError(
+        raise LazyValueError(
             f"lazy tensors have one device, {DEVICE!r}, not {device!r}; configure(target=...) picks the hardware"
         )
 

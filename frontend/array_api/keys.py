@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.bounds import check_index, checked_indices
-from lazyhlo.frontend.array_api.errors import ArrayIndexError, translated, translating
 from lazyhlo.frontend.array_api.operands import as_tensor, scalar
 from lazyhlo.frontend.array_api.promotion import CATEGORY
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translated, translating
+from lazyhlo.runtime.errors import LazyIndexError
 
 _INDEX = np.dtype(np.int64)
 _PLAIN_BOUNDS = frozenset({int, type(None)})
@@ -45,7 +46,7 @@ def _entry(entry: Any) -> Any:
             array = np.asarray(entry)
         entry = array.astype(_INDEX) if isinstance(entry, Sequence) and not array.size else array
     if CATEGORY.get(entry.dtype) not in ("b", "i", "u"):
-        raise ArrayIndexError(
+        raise LazyIndexError(
             f"an index is an integer, a slice, ..., None, or an array of integers or booleans, not {entry.dtype}"
         )
     return int(entry) if isinstance(entry, np.ndarray) and not entry.ndim and not is_mask(entry) else entry
@@ -76,7 +77,7 @@ def is_mask(entry: Any) -> bool:
 
 def check_mask(mask: Any, sizes: tuple[int, ...]) -> None:
     if mask.shape != sizes[: mask.ndim]:
-        raise ArrayIndexError(f"a mask of shape {mask.shape} does not fit axes of sizes {sizes[: mask.ndim]}")
+        raise LazyIndexError(f"a mask of shape {mask.shape} does not fit axes of sizes {sizes[: mask.ndim]}")
 
 
 def selection_of(entries: Sequence[Any], shape: tuple[int, ...]) -> tuple[Selection, list[LazyTensor]]:
@@ -135,9 +136,9 @@ def _skipped_axes(entries: Sequence[Any], rank: int) -> int:
         elif entry is not None:
             used += entry.ndim if is_mask(entry) else 1
     if ellipses > 1:
-        raise ArrayIndexError("an index can have only one ellipsis (...)")
+        raise LazyIndexError("an index can have only one ellipsis (...)")
     if used > rank:
-        raise ArrayIndexError(f"too many indices: the tensor has {rank} dimensions, but {used} were indexed")
+        raise LazyIndexError(f"too many indices: the tensor has {rank} dimensions, but {used} were indexed")
     return rank - used
 
 

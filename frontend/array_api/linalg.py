@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import LinAlgError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, common
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import inexact
 from lazyhlo.frontend.array_api.recording import record_call, recorded
 from lazyhlo.frontend.array_api.reductions import accumulated
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
 from lazyhlo.frontend.handles import as_node
+from lazyhlo.runtime.errors import LinAlgError
 from lazyhlo.runtime.lazy import steps
 
 
@@ -177,22 +178,12 @@ def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
 def vector_norm(x: Array, /, *, axis: Integers | None = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == math.inf and not x.size:
         return jnp.sum(jnp.abs(_floating(x)), axis, keepdims=keepdims)
-    if ord in (math.inf, -math.inf):
-        return (jnp.max if ord > 0 else jnp.min)(jnp.abs(_floating(x)), axis, keepdims=keepdims)
     return jnp.linalg.vector_norm(_floating(x), axis=axis, keepdims=keepdims, ord=ord)
 
 
 @recorded(1)
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
-    return _matrix_norm(x, keepdims, ord)
-
-
-def _matrix_norm(x: Array, keepdims: bool, ord: float | str) -> Array:
-    x = _matrices(x)
-    norm = jnp.linalg.matrix_norm(x, keepdims=keepdims, ord=ord)
-    if ord in (1, -1, math.inf, -math.inf):  # These take a maximum, which can drop NaN.
-        return jnp.where(jnp.any(jnp.isnan(x), (-2, -1), keepdims=keepdims), jnp.nan, norm)
-    return norm
+    return jnp.linalg.matrix_norm(_matrices(x), keepdims=keepdims, ord=ord)
 
 
 def norm(x: Any, /, ord: Any = None, axis: Integers | None = None, keepdims: bool = False) -> LazyTensor:
@@ -208,7 +199,7 @@ def norm(x: Any, /, ord: Any = None, axis: Integers | None = None, keepdims: boo
 def _norm(x: Array, ord: float | str | None, axes: tuple[int, ...], keepdims: bool) -> Array:
     if len(axes) != 2:
         raise ValueError("with ord and no axis, the operand must be a vector or a matrix")
-    result = _matrix_norm(jnp.moveaxis(x, axes, (-2, -1)), False, "fro" if ord is None else ord)
+    result = jnp.linalg.matrix_norm(_matrices(jnp.moveaxis(x, axes, (-2, -1))), ord="fro" if ord is None else ord)
     return jnp.expand_dims(result, axes) if keepdims else result
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.operands import as_tensor, scalar
 from lazyhlo.frontend.array_api.promotion import CATEGORY, promote
 from lazyhlo.frontend.array_api.recording import constant, record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
+from lazyhlo.runtime.errors import LazyTypeError, LazyValueError
 
 Integers = int | Sequence[int]
 
@@ -53,9 +54,9 @@ def _stack(*arrays: Array, axis: int) -> Array:
 
 def _several(arrays: Any, name: str) -> list[LazyTensor]:
     if not isinstance(arrays, Sequence | LazyTensor | np.ndarray):
-        raise ArrayTypeError(f"{name} takes a list or tuple of arrays, not {type(arrays).__name__}")
+        raise LazyTypeError(f"{name} takes a list or tuple of arrays, not {type(arrays).__name__}")
     if not len(arrays):
-        raise ArrayValueError(f"{name} needs at least one array")
+        raise LazyValueError(f"{name} needs at least one array")
     return [as_tensor(array) for array in arrays]
 
 

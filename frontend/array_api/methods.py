@@ -14,8 +14,8 @@ from lazyhlo.frontend.array_api import (
     searching,
     view_functions,
 )
-from lazyhlo.frontend.array_api.errors import ArrayTypeError
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
+from lazyhlo.runtime.errors import LazyTypeError
 
 # `np.sum(x)` and its like call the method of that name, and pass these defaults along.
 _NUMPY_DEFAULTS = {"out": None, "dtype": None, "order": "C", "mode": "raise"}
@@ -27,7 +27,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
         if kwargs and not kwargs.keys().isdisjoint(_NUMPY_DEFAULTS):
             kwargs = {name: value for name, value in kwargs.items() if not _is_default(name, value)}
             if "out" in kwargs or "order" in kwargs:
-                raise ArrayTypeError(f"{function.__name__} on a lazy tensor takes neither out nor order")
+                raise LazyTypeError(f"{function.__name__} on a lazy tensor takes neither out nor order")
         return function(self, *args, **kwargs)
 
     return method

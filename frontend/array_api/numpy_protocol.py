@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lazyhlo.frontend.array_api import elementwise
-from lazyhlo.frontend.array_api.errors import ArrayTypeError
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
+from lazyhlo.runtime.errors import LazyTypeError
 
 _LAZY = {
     getattr(np, name): function
@@ -21,7 +21,7 @@ def _array_ufunc(self: LazyTensor, ufunc: np.ufunc, method: str, *inputs: Any, *
         return _LAZY[ufunc](*inputs)
     targets = inputs[:1] if method == "at" else kwargs.get("out", ())
     if any(isinstance(target, LazyTensor) for target in targets):
-        raise ArrayTypeError(f"numpy.{ufunc.__name__} cannot write into a lazy tensor; use x[...] = result")
+        raise LazyTypeError(f"numpy.{ufunc.__name__} cannot write into a lazy tensor; use x[...] = result")
     return getattr(ufunc, method)(*map(_read, inputs), **{name: _read(value) for name, value in kwargs.items()})
 
 

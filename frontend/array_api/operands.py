@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from lazyhlo.frontend.array_api.errors import ArrayError, ArrayTypeError, translated, translating
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, DType, Kind, promote
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translated, translating
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, excerpt
+from lazyhlo.runtime.errors import LazyTypeError, RecordingError
 from lazyhlo.runtime.lazy import inputs
 
 MLIR_NAMES = {dtype: name for name, dtype in dtypes.NUMPY.items()}
@@ -27,7 +28,7 @@ def scalar(value: complex, dtype: DType) -> LazyTensor:
 def uploaded(data: Any) -> LazyTensor:
     try:
         return LazyTensor._from(data)
-    except ArrayError:
+    except RecordingError:
         raise
     except Error as error:
         raise translated(error, "asarray") from None
@@ -62,10 +63,10 @@ def host_array(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
     with translating(f"converting to {dtype}"):
         plain = np.asanyarray(value)
         if plain.dtype.kind == "c" and CATEGORY[dtype] not in "bc":
-            raise ArrayTypeError("it would drop the imaginary part; take real(x) first")
+            raise LazyTypeError("it would drop the imaginary part; take real(x) first")
         # Python integers past 64 bits come as objects, but so does None, which NumPy would turn into NaN.
         if plain.dtype not in CATEGORY and not all(isinstance(one, Number | np.bool_) for one in plain.flat):
-            raise ArrayTypeError(f"{excerpt(repr(value))} does not hold only numbers")
+            raise LazyTypeError(f"{excerpt(repr(value))} does not hold only numbers")
         return np.asanyarray(value, dtype)
 
 

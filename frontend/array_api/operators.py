@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from lazyhlo.frontend.array_api import indexing, views
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.operands import as_tensor
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.ufuncs import Method, binary_method, unary_method
 from lazyhlo.frontend.watch import TRACING
 

@@ -1,19 +1,19 @@
 """Products of vectors, matrices and tensors."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import ArrayTypeError
 from lazyhlo.frontend.array_api.manipulation import common
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.recording import record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.views import Way, linked
+from lazyhlo.ir.caches import memoised
+from lazyhlo.runtime.errors import LazyTypeError
 
 
 def matrix_product(x1: Array, x2: Array) -> Array:
@@ -54,14 +54,14 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 
 def einsum(subscripts: str, /, *operands: Any) -> LazyTensor:
     if not isinstance(subscripts, str) or not operands:
-        raise ArrayTypeError('einsum takes a string such as "ij,jk->ik", and then its operands')
+        raise LazyTypeError('einsum takes a string such as "ij,jk->ik", and then its operands')
     result: LazyTensor = record_call(_einsum, [as_tensor(operand) for operand in operands], subscripts=subscripts)
     if len(operands) == 1 and _only_rearranges(subscripts, np.ndim(operands[0])):
         return linked(result, operands[0], _BY_SUBSCRIPTS, (subscripts,))
     return result
 
 
-@lru_cache(maxsize=1024)
+@memoised(1024)
 def _only_rearranges(subscripts: str, rank: int) -> bool:
     """Whether NumPy gives a view, as it does for "ij->ji" and "ii->i"."""
     sample = np.zeros((1,) * rank)

@@ -1,13 +1,13 @@
 """Which dtype an op computes in: NumPy 2's rules, extended to the narrow dtypes that only XLA has."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from lazyhlo.frontend.array_api.errors import ArrayTypeError
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.caches import memoised
+from lazyhlo.runtime.errors import LazyTypeError
 
 DType = np.dtype[Any]
 # A Python scalar is weak: it counts as its class, and takes the precision of the tensor beside it.
@@ -34,15 +34,15 @@ def dtype_of(spelling: Any) -> DType:
     try:
         dtype: DType = np.dtype(spelling)
     except (TypeError, ValueError):
-        raise ArrayTypeError(f"{spelling!r} is not a dtype") from None
+        raise LazyTypeError(f"{spelling!r} is not a dtype") from None
     if not dtype.isnative:
         dtype = dtype.newbyteorder("=")
     if dtype not in CATEGORY:
-        raise ArrayTypeError(f"the dtype {dtype} is not one that XLA can compute with")
+        raise LazyTypeError(f"the dtype {dtype} is not one that XLA can compute with")
     return dtype
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def promote(*kinds: Kind) -> DType:
     def by_numpy(known: Sequence[Kind]) -> Sequence[DType]:
         return [np.result_type(*(kind() if isinstance(kind, type) else kind for kind in known))]
@@ -63,7 +63,7 @@ def loop_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
         return _resolve(by_numpy, kinds)
     except TypeError:
         names = " and ".join(f"a Python {kind.__name__}" if isinstance(kind, type) else kind.name for kind in kinds)
-        raise ArrayTypeError(f"{ufunc.__name__} is not defined for {names}") from None
+        raise LazyTypeError(f"{ufunc.__name__} is not defined for {names}") from None
 
 
 def _resolve(by_numpy: Callable[[Sequence[Kind]], Sequence[DType]], kinds: Sequence[Kind]) -> tuple[DType, ...]:
@@ -76,13 +76,13 @@ def _resolve(by_numpy: Callable[[Sequence[Kind]], Sequence[DType]], kinds: Seque
     return tuple(half if dtype == np.float16 else dtype for dtype in by_numpy(known))
 
 
-@cache
+@memoised(64)
 def inexact(dtype: DType) -> DType:
     """What a mean or a decomposition of this dtype is computed in."""
     return dtype if CATEGORY[dtype] in "fc" else np.dtype(np.float64)
 
 
-@cache
+@memoised(64)
 def accumulator(dtype: DType) -> DType:
     """What a sum or product of this dtype is computed in."""
     return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(CATEGORY[dtype], dtype))

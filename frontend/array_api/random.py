@@ -12,15 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
 from lazyhlo.frontend.array_api.creation import arange
-from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError, translating
 from lazyhlo.frontend.array_api.manipulation import Integers, integers
 from lazyhlo.frontend.array_api.operands import as_tensor, scalar, tensor_as
 from lazyhlo.frontend.array_api.promotion import CATEGORY, DType, dtype_of
 from lazyhlo.frontend.array_api.recording import record_call
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
 from lazyhlo.frontend.watch import TRACING
+from lazyhlo.runtime.errors import LazyTypeError, LazyValueError
 
 Size = Integers | None
 _WORD = np.dtype(np.uint64)
@@ -51,7 +52,7 @@ class Generator:
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> LazyTensor:
         if not isinstance(scale, LazyTensor) and np.any(np.less(scale, 0)):
-            raise ArrayValueError("normal: the scale cannot be negative")
+            raise LazyValueError("normal: the scale cannot be negative")
         return self._draw(_normal, [loc, scale], size, _real(dtype))
 
     def integers(self, low: int, high: int | None = None, size: Size = None, dtype: Any = np.int64) -> LazyTensor:
@@ -92,7 +93,7 @@ def default_rng(seed: Any = None) -> Generator:
 
 def _real(dtype: Any) -> DType:
     if CATEGORY[dtype_of(dtype)] != "f":
-        raise ArrayTypeError(f"these random numbers need a real floating-point dtype, not {dtype_of(dtype)}")
+        raise LazyTypeError(f"these random numbers need a real floating-point dtype, not {dtype_of(dtype)}")
     return dtype_of(dtype)
 
 

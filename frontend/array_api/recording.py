@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from lazyhlo.frontend.array_api.errors import translated, translating
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.operands import as_tensor
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translated, translating
 from lazyhlo.frontend.tracing import trace
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import excerpt
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.lazy.fragments import Fragment
@@ -20,9 +21,8 @@ from lazyhlo.runtime.lazy.recording import put_all_on_tape, put_on_tape
 
 _Parameters = ParamSpec("_Parameters")
 _PLAIN = frozenset({int, bool, float, str, type(None)})
-_MAX_SIGNATURES = 8192
 _ONE_ARRAY = jax.tree.structure(0)
-_FRAGMENTS: dict[Any, Fragment] = {}
+_FRAGMENTS = Cache[Fragment](8192)
 
 
 class Recipe(NamedTuple):
@@ -77,17 +77,13 @@ def constant(value: Any) -> Any:
 
 def _fragment(function: Callable[..., Any], types: tuple[Tensor, ...], args: Any, kwargs: Any) -> Fragment:
     try:
-        return _FRAGMENTS[function, types, args, *kwargs.items()]
+        return _FRAGMENTS.entries[function, types, args, *kwargs.items()]
     except (KeyError, TypeError):
         args, kwargs = constant(args), {name: constant(value) for name, value in kwargs.items()}
     name, signature = function.__name__.lstrip("_"), (function, types, args, *kwargs.items())
     with translating(name):  # An argument can be unhashable.
         fragment = _FRAGMENTS.get(signature)
-    if fragment is None:
-        if len(_FRAGMENTS) >= _MAX_SIGNATURES:
-            _FRAGMENTS.clear()
-        fragment = _FRAGMENTS[signature] = fragment_for(function, types, Recipe(name, args, kwargs))
-    return fragment
+    return fragment or _FRAGMENTS.put(signature, fragment_for(function, types, Recipe(name, args, kwargs)))
 
 
 def fragment_for(function: Callable[..., Any], types: Sequence[Tensor], recipe: Recipe) -> Fragment:

@@ -6,12 +6,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array, convert
 from lazyhlo.frontend.array_api.manipulation import common
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY, accumulator, dtype_of, inexact, promote
 from lazyhlo.frontend.array_api.recording import record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.view_functions import flatten
 
 Axes = int | Sequence[int] | None

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array, convert
-from lazyhlo.frontend.array_api.errors import translating
 from lazyhlo.frontend.array_api.indexing import take
 from lazyhlo.frontend.array_api.manipulation import Integers, common
 from lazyhlo.frontend.array_api.operands import alike, as_tensor
 from lazyhlo.frontend.array_api.promotion import dtype_of
 from lazyhlo.frontend.array_api.recording import record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import translating
 
 
 @recorded(1)

@@ -13,16 +13,16 @@ import numpy as np
 
 from lazyhlo.frontend import operators
 from lazyhlo.frontend.array_api import corrections
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.bounds import exceeds
 from lazyhlo.frontend.array_api.corrections import Array, comparison, convert, with_branch_cut
-from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError
 from lazyhlo.frontend.array_api.operands import MLIR_NAMES, as_tensor, kind_of
 from lazyhlo.frontend.array_api.products import matrix_product
 from lazyhlo.frontend.array_api.promotion import CATEGORY, PYTHON_SCALARS, can_store, loop_dtypes, promote
 from lazyhlo.frontend.array_api.recording import Recipe, fragment_for
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.types import Tensor
+from lazyhlo.runtime.errors import LazyTypeError, LazyValueError
 from lazyhlo.runtime.lazy.fragments import Fragment
 
 Method = Callable[[Any, Any], Any]
@@ -59,16 +59,16 @@ def _fragment(name: str, *types: Tensor, in_place: bool = False) -> Fragment:
 def _check_broadcast(*shapes: tuple[int, ...]) -> None:
     for sizes in zip(*(shape[::-1] for shape in shapes), strict=False):
         if len(set(sizes) - {1}) > 1:
-            raise ArrayValueError(
+            raise LazyValueError(
                 f"the shapes {shapes[0]} and {shapes[1]} do not broadcast, as {sizes[0]} != {sizes[1]}"
             )
 
 
 def _stored(result: Array, target: Array) -> Array:
     if result.shape != target.shape:
-        raise ArrayValueError(f"an update in place cannot change the shape from {target.shape} to {result.shape}")
+        raise LazyValueError(f"an update in place cannot change the shape from {target.shape} to {result.shape}")
     if not can_store(result.dtype, target.dtype):
-        raise ArrayTypeError(f"an update in place cannot store its {result.dtype} result in {target.dtype}")
+        raise LazyTypeError(f"an update in place cannot store its {result.dtype} result in {target.dtype}")
     return result.astype(target.dtype)
 
 
@@ -112,7 +112,7 @@ def _with_exponent_checked(power: Method, reflected: bool) -> Method:
         if CATEGORY[self.dtype] in "biu" and type(other) in (bool, int, LazyTensor):
             exponent = self if reflected else other
             if CATEGORY[promote(self.dtype, kind_of(other))] == "i" and _has_negative(exponent):
-                raise ArrayValueError("an integer to a negative power is not an integer; make the base a float")
+                raise LazyValueError("an integer to a negative power is not an integer; make the base a float")
         return power(self, other)
 
     return method

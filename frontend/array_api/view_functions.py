@@ -9,15 +9,15 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_index
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import ArrayTypeError, ArrayValueError
 from lazyhlo.frontend.array_api.indexing import INDEXING
 from lazyhlo.frontend.array_api.manipulation import Integers, broadcast_shapes, integers
 from lazyhlo.frontend.array_api.operands import as_tensor
 from lazyhlo.frontend.array_api.promotion import CATEGORY
 from lazyhlo.frontend.array_api.recording import constant, record_call, recorded
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.array_api.views import Way, linked, place_of, view
+from lazyhlo.runtime.errors import LazyTypeError, LazyValueError
 
 
 @recorded(1)
@@ -58,7 +58,7 @@ def reshape(x: Any, /, shape: Integers, *, copy: bool | None = None) -> LazyTens
         except ValueError:
             if copy is None:
                 return result
-            raise ArrayValueError(f"copy=False cannot be met: this view has no view of shape {result.shape}") from None
+            raise LazyValueError(f"copy=False cannot be met: this view has no view of shape {result.shape}") from None
     return _reshaped_view(result, x)
 
 
@@ -213,7 +213,7 @@ def set_real(x: LazyTensor, value: Any) -> None:
 
 def set_imag(x: LazyTensor, value: Any) -> None:
     if CATEGORY[x.dtype] != "c":
-        raise ArrayTypeError(f"a {x.dtype} tensor has no imaginary part to set")
+        raise LazyTypeError(f"a {x.dtype} tensor has no imaginary part to set")
     imag(x)[...] = value
 
 

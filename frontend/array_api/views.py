@@ -8,7 +8,7 @@ alive, and a program that writes to neither has the graph that it would have wit
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -16,13 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
 from lazyhlo.frontend.array_api.corrections import Array
-from lazyhlo.frontend.array_api.errors import ArrayValueError
 from lazyhlo.frontend.array_api.recording import record_call
-from lazyhlo.frontend.array_api.tensor import LazyTensor
 from lazyhlo.frontend.watch import TRACING
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.caches import memoised
 from lazyhlo.ir.types import Tensor
+from lazyhlo.runtime.errors import LazyValueError
 from lazyhlo.runtime.lazy.nodes import Node
 from lazyhlo.runtime.lazy.relocation import moved
 
@@ -94,7 +95,7 @@ class Place:
         self.family[id(tensor)] = ref(tensor, partial(self.family.pop, id(tensor)))
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def _row_major(type_: Tensor) -> Any:
     element = np.empty(1, np.complex64 if type_.dtype in dtypes.COMPLEX else np.uint8)
     flat = np.lib.stride_tricks.as_strided(element, (type_.size,), element.strides)
@@ -136,9 +137,7 @@ def _coincide(earlier: Place, place: Place) -> bool:
 
 def check_writable(tensor: LazyTensor) -> None:
     if (place := place_of(tensor)) and not place.is_writable:
-        raise ArrayValueError(
-            "this tensor is a read-only view, such as broadcast_to and diagonal give; copy() it first"
-        )
+        raise LazyValueError("this tensor is a read-only view, such as broadcast_to and diagonal give; copy() it first")
 
 
 def update(tensor: LazyTensor, node: Node) -> None:

@@ -15,6 +15,7 @@ from jax.tree_util import default_registry
 
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.frontend.array_api.tensor import LazyTensor
+from lazyhlo.frontend.complaints import user_errors
 from lazyhlo.frontend.handles import Handle, as_node
 from lazyhlo.frontend.jit.captures import Captures
 from lazyhlo.frontend.jit.closures.guards import Guards
@@ -23,17 +24,17 @@ from lazyhlo.frontend.jit.keys import lazy_key
 from lazyhlo.frontend.jit.staging import Lowered, Staging
 from lazyhlo.frontend.jit.static_arguments import StaticParameters
 from lazyhlo.frontend.jit.widths import narrow_integer_uses
-from lazyhlo.frontend.locations import user_errors
 from lazyhlo.frontend.tracing import needs_x64, spec_of
 from lazyhlo.frontend.watch import NeedsX64
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error, excerpt
+from lazyhlo.ir.user_code import user_frame
 from lazyhlo.runtime.lazy import steps
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar
-from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.nodes import EXPLICIT_MESHES, Node, Scalar
-from lazyhlo.runtime.lazy.recording import put_all_on_tape, user_frame
+from lazyhlo.runtime.lazy.recording import put_all_on_tape
 from lazyhlo.runtime.lazy.relocation import awaits_partitioner
 
 MAX_SIGNATURES = 256
@@ -83,7 +84,7 @@ class _Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._name = function, getattr(function, "__name__", type(function).__name__)
         self._static = StaticParameters(function, self._name, numbers, names) if (numbers, names) != ((), ()) else None
-        self._traces = Recent[_Trace | _Need | None]()
+        self._traces = Cache[_Trace | _Need | None](MAX_SIGNATURES)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -110,10 +111,10 @@ class _Jitted:
         if operands is None:
             if not isinstance(trace, _Need) or not _can_supply(trace, nodes):
                 # A stale trace goes first, and so lets go of the NumPy arrays that it has made read-only.
-                trace = self._traces.put(key, None, MAX_SIGNATURES)
+                trace = self._traces.put(key, None)
                 with user_errors():
                     trace, operands = self._attempt(tree, nodes, dict(notes), static, shardings)
-                self._traces.put(key, trace, MAX_SIGNATURES)
+                self._traces.put(key, trace)
             if isinstance(trace, _Need):
                 if trace is _Need.SHARDINGS:
                     steps.compute(nodes)

@@ -11,18 +11,10 @@ itself therefore keeps track of views, versions and tied weights. An op travels 
 """
 
 from importlib.util import find_spec
-from typing import Any
 
-from lazyhlo.frontend.torch.errors import MissingTorchError
+from lazyhlo.runtime.errors import MissingExtraError
 
 if find_spec("torch") is None:
-    raise MissingTorchError(
+    raise MissingExtraError(
         'lazyhlo.torch needs the extra lazyhlo[torch]; in the checkout, run: pip install ".[torch]"'
     )
-
-
-def shard(x: Any, sharding: Any) -> Any:
-    """What `lazyhlo.shard` does with a PyTorch tensor."""
-    from lazyhlo.frontend.torch.tensor.sharding import shard as shard_tensor
-
-    return shard_tensor(x, sharding)

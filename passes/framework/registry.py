@@ -18,8 +18,9 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir import ops  # noqa: F401  It fills RECORDS.
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.op import RECORDS
+from lazyhlo.ir.user_code import is_library
 from lazyhlo.passes.framework.built_in import BUILT_IN, built_in_pass, is_built_in
-from lazyhlo.passes.framework.outside_code import describe_failure, is_library, source_file
+from lazyhlo.passes.framework.outside_code import describe_failure, source_file
 
 ENTRY_POINT_GROUP = "lazyhlo.plugins"
 LOWERING = "lower-to-stablehlo"

@@ -7,7 +7,6 @@ import platform
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 import lazyhlo
 from lazyhlo import ir, lowering, passes, runtime
+from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Error
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import run_passes
@@ -26,8 +26,7 @@ from lazyhlo.runtime.compiler import Builder, compile_in_place
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy import disk_cache
 from lazyhlo.runtime.lazy.callbacks import Callbacks
-from lazyhlo.runtime.lazy.configuration import Settings
-from lazyhlo.runtime.lazy.lru import Recent
+from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.replays import Replay, ReplayRecorder, digest_of, outside_spans
 from lazyhlo.runtime.targets import Target
@@ -40,7 +39,7 @@ class CachedExecutable(NamedTuple):
     """The executable is right for the graph only while these hold."""
 
 
-_EXECUTABLES = Recent[CachedExecutable]()
+_EXECUTABLES = Cache[CachedExecutable](DEFAULTS.cache_size)
 
 
 def executable_for(
@@ -98,9 +97,9 @@ def executable_for(
                 disk_cache.store(folder, name, executable.serialize(), settings.cache_dir_size)
     else:
         TOTALS["cache_hits"] += 1
-    return _EXECUTABLES.put(key, CachedExecutable(executable, callbacks), settings.cache_size)._replace(
-        replays=replays
-    ), is_new
+    _EXECUTABLES.limit = settings.cache_size
+    _EXECUTABLES.put(key, CachedExecutable(executable, callbacks))
+    return CachedExecutable(executable, callbacks, replays), is_new
 
 
 def _new_folder(parent: str) -> str:
@@ -135,7 +134,7 @@ def compiler_sources() -> list[Path]:
     return sorted(path for layer in (ir, passes, lowering, runtime) for path in Path(layer.__path__[0]).rglob("*.py"))
 
 
-@cache
+@memoised(1)
 def _installation() -> str:
     """All else that an executable depends on. XLA compiles for the instructions that this very CPU has."""
     digest = hashlib.sha256()

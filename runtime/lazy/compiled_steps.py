@@ -12,6 +12,7 @@ from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, move, put
+from lazyhlo.runtime.errors import AllocationError, RunError
 from lazyhlo.runtime.lazy import recompiles
 from lazyhlo.runtime.lazy.assembly import Boundary, assemble
 from lazyhlo.runtime.lazy.cache import executable_for
@@ -26,8 +27,6 @@ from lazyhlo.runtime.lazy.scalars import ScalarVector
 from lazyhlo.runtime.lazy.step_mesh import Grid, familiar_shardings, grid_of
 from lazyhlo.runtime.lazy.structure import Structure, picker
 from lazyhlo.runtime.room import (
-    AllocationError,
-    RunError,
     has_room,
     is_rationed,
     require_room,

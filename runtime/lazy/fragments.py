@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import Module, graph_of, walk
 from lazyhlo.ir.result_spaces import result_ports
@@ -14,7 +15,6 @@ from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.lazy.configuration import current_settings
-from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.nodes import Origin, Result, note_mesh
 
 # An operator with its broadcasts and conversions counts as one op.
@@ -88,7 +88,7 @@ class Fragment(Origin):
         body = self.body(current_settings().platform)
         inner = walk(graph_of(body.module))
         if self.size > 1 or any(op.name not in _PLAIN_OPS or op.attrs.extra for op in inner):
-            self.options, self._trace, self._variants = tracing_options(), trace, Recent[Fragment]()
+            self.options, self._trace, self._variants = tracing_options(), trace, Cache[Fragment](_MOST_VARIANTS)
 
     def variant(self) -> "Fragment":
         """The same call under the settings in force. It is this fragment if they change nothing."""
@@ -98,7 +98,7 @@ class Fragment(Origin):
         found = self._trace()
         old, new = (each.body(current_settings().platform) for each in (self, found))
         is_same = str(old.module) == str(new.module) and old[1:] == new[1:]
-        return self._variants.put(options, self if is_same else found, _MOST_VARIANTS)
+        return self._variants.put(options, self if is_same else found)
 
 
 def keepalives_of(origins: Sequence[Origin], platform: str) -> list[object]:

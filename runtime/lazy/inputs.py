@@ -1,36 +1,32 @@
 """Nodes for data that comes from outside: NumPy arrays, JAX arrays and Python scalars."""
 
-from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from lazyhlo.ir import dtypes
-from lazyhlo.ir.errors import Error, excerpt
+from lazyhlo.ir.caches import memoised
+from lazyhlo.ir.errors import excerpt
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, check_alive, put
+from lazyhlo.runtime.errors import LazyOverflowError
 from lazyhlo.runtime.forks import is_forked, use_xla
 from lazyhlo.runtime.lazy.configuration import current_settings
 from lazyhlo.runtime.lazy.nodes import Node, Scalar, buffer_origin, settled
 from lazyhlo.runtime.lazy.pacing import note_upload
-from lazyhlo.runtime.lazy.recording import running_line
 
 _PYTHON_DTYPES = {bool: "i1", int: "i64", float: "f64", complex: "complex<f64>"}
 
 
-class RangeError(Error, OverflowError):
-    """A Python integer does not fit the dtype that it must take."""
-
-
-@cache
+@memoised(64)
 def scalar_origin(dtype: str) -> Scalar:
     return Scalar(Tensor((), dtype))
 
 
-@cache
+@memoised(64)
 def integer_range(dtype: str) -> range:
     """The Python integers that a scalar of this dtype can be made from."""
     if dtype not in dtypes.INTEGER:
@@ -44,7 +40,7 @@ def scalar(value: complex, dtype: str | None = None) -> Node:
     if type(value) is int and value not in integer_range(origin.type.dtype):
         shown = excerpt(str(value)) if value.bit_length() < 4096 else f"of {value.bit_length()} bits"
         wanted = dtypes.NUMPY[origin.type.dtype]
-        raise RangeError(f"the Python integer {shown} is out of range for {wanted}", running_line())
+        raise LazyOverflowError(f"the Python integer {shown} is out of range for {wanted}")
     node = Node()
     node.origin = origin
     node.operands = ()

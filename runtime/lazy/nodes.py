@@ -5,14 +5,15 @@ A node is live for as long as anything refers to it. Nothing registers or releas
 
 from __future__ import annotations
 
-from functools import lru_cache
 from types import CodeType
 from typing import Any
 from weakref import ref
 
+from lazyhlo.ir.caches import memoised
 from lazyhlo.ir.errors import Position
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor
+from lazyhlo.ir.user_code import position_in
 
 
 class Origin:
@@ -25,6 +26,8 @@ class Origin:
     is_pinned: bool = False
     size: int = 0
     """The number of ops that it adds to a graph."""
+    jaxpr: Any = None
+    """What it computes, if JAX traced it."""
     has_effects: bool = False
     calls_python: bool = False
     has_loops: bool = False
@@ -100,7 +103,7 @@ EXPLICIT_MESHES: set[Any] = set()
 """Those on which JAX makes the sharding part of an array's type."""
 FINISHED = Origin()
 """Of a call whose effects have happened."""
-buffer_origin = lru_cache(maxsize=1 << 16)(Buffer)
+buffer_origin = memoised(1 << 16)(Buffer)
 
 
 def settled(origin: Origin, type_: Tensor, value: Any) -> Node:
@@ -114,19 +117,3 @@ def position_of_node(node: Node) -> Position | None:
     """The Python line that recorded `node`."""
     code = getattr(node, "code", None)
     return None if code is None else position_in(code, node.offset)
-
-
-def position_in(code: CodeType, offset: int) -> Position:
-    return _position(code, offset, code.co_filename)
-
-
-@lru_cache(maxsize=4096)
-def _position(code: CodeType, offset: int, file: str) -> Position:
-    """`file` is part of the key because equal code in two files compares equal."""
-    line, _, column, _ = _positions(code)[max(offset, 0) // 2]
-    return Position(file, line or code.co_firstlineno, (column or 0) + 1)
-
-
-@lru_cache(maxsize=64)
-def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
-    return list(code.co_positions())

@@ -1,52 +1,19 @@
 """Adding a fragment to the pending graph. Nothing is built or computed here."""
 
-import contextlib
-import importlib
-import os
 import sys
 from collections.abc import Iterable
-from types import FrameType
 from weakref import ref
 
-from lazyhlo.ir.errors import Position
+from lazyhlo.ir.user_code import user_frame
 from lazyhlo.runtime.jax_adapter import tracing_options
 from lazyhlo.runtime.lazy.fragments import Fragment
-from lazyhlo.runtime.lazy.nodes import Call, Node, position_in
+from lazyhlo.runtime.lazy.nodes import Call, Node
 from lazyhlo.runtime.lazy.pacing import pace
 from lazyhlo.runtime.lazy.tape import THREAD
 
-_LIBRARIES = [importlib.import_module(name).__path__[0] for name in ("lazyhlo", "lazyhlo.runtime", "lazyhlo.frontend")]
-
-
-class _IsLibrary(dict[str, bool]):
-    def __missing__(self, file: str) -> bool:
-        self[file] = found = any(file.startswith(folder + os.sep) for folder in _LIBRARIES)
-        return found
-
-
-IS_LIBRARY = _IsLibrary({contextlib.__file__: True})
-
-
-def skip_frames_in(directory: str) -> None:
-    """An op recorded by code in `directory` takes the line of that code's caller."""
-    _LIBRARIES.append(os.fspath(directory).rstrip(os.sep))
-    for file in [file for file, is_library in IS_LIBRARY.items() if not is_library]:
-        del IS_LIBRARY[file]
-
-
-def user_frame(frame: FrameType) -> FrameType:
-    while IS_LIBRARY[frame.f_code.co_filename] and frame.f_back:
-        frame = frame.f_back
-    return frame
-
-
-def running_line() -> Position:
-    frame = user_frame(sys._getframe(1))
-    return position_in(frame.f_code, frame.f_lasti)
-
 
 def put_on_tape(fragment: Fragment, *operands: Node) -> Node:
-    """The only result of `fragment`. The operands must have the types that it was traced for."""
+    """Record a call of `fragment`, and return its only result. The operands have the types it was traced for."""
     if not fragment.is_simple:
         return put_all_on_tape(fragment, operands)[0]
     if fragment.options is not None and fragment.options != tracing_options():
@@ -68,6 +35,7 @@ def put_on_tape(fragment: Fragment, *operands: Node) -> Node:
 
 
 def put_all_on_tape(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
+    """Record a call of `fragment`, and return its results."""
     if fragment.is_simple:
         return [put_on_tape(fragment, *operands)]
     if fragment.options is not None and fragment.options != tracing_options():

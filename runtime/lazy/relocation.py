@@ -1,6 +1,5 @@
 """Putting a node in a memory space, or spreading it over devices."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from jax.sharding import Mesh as JaxMesh
 from jax.sharding import NamedSharding
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.caches import memoised
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.sharding import shard_counts
 from lazyhlo.ir.signature import DEVICE
@@ -35,7 +35,7 @@ def moved(node: Node, space: str) -> Node:
     return node if node.origin.space == space else put_on_tape(_transfer(node.type, space), node)
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def _transfer(type_: Tensor, space: str) -> Fragment:
     body = Body(module_of([type_], lambda value: ops.TransferOp.build(value, space=space)))
     return Fragment(f"to_memory({space})", [type_], lambda platform: body)
@@ -86,7 +86,7 @@ def _check_sharding(sharding: Any, type_: Tensor) -> None:
     _check_split(sharding, type_)
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def _check_split(sharding: Any, type_: Tensor) -> None:
     split = from_named_sharding(sharding, type_.rank)
     counts = shard_counts(split, {split.mesh: from_jax_mesh(sharding.mesh)}, type_)
@@ -96,7 +96,7 @@ def _check_split(sharding: Any, type_: Tensor) -> None:
             raise Error(f"the mesh axis {axes}, of size {parts}, does not divide dimension {dimension} of {type_}")
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def _constraint(type_: Tensor, sharding: Any) -> Fragment:
     split = str(from_named_sharding(sharding, type_.rank))
     mesh = ops.MeshOp.build(sym_name="mesh", mesh=from_jax_mesh(sharding.mesh))

@@ -18,13 +18,13 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.module import copy_module, module_attributes, walk
 from lazyhlo.ir.text.printer import print_module
 from lazyhlo.ir.types import types_of
+from lazyhlo.ir.user_code import is_library
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.fit_memory import FitMemory
 from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.manager import Observer, Stage, new_context
-from lazyhlo.passes.framework.outside_code import is_library
 
 
 @dataclass

@@ -21,12 +21,12 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import Tensor, types_of
+from lazyhlo.runtime.errors import RunError
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Call, Node, Result
 from lazyhlo.runtime.lazy.portions import with_requirements
 from lazyhlo.runtime.lazy.structure import structure_of
 from lazyhlo.runtime.lazy.tape import TAPES, Tape, pending_in
-from lazyhlo.runtime.room import RunError
 
 # From a weight to its next value. AdamW takes two ops, and clipping or a cast a few more.
 _LONGEST_UPDATE = 8

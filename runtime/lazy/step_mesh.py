@@ -1,11 +1,11 @@
 """The devices that a step runs on, found from the shardings of its inputs and ops."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jax.sharding import NamedSharding
 
+from lazyhlo.ir.caches import memoised
 from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.sharding import Mesh, Sharding
 from lazyhlo.ir.types import Tensor
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
         return str(Sharding(mesh_name, ((),) * type_.rank))
 
 
-@lru_cache(maxsize=1024)
+@memoised(1024)
 def grid_of(sharding: Any) -> Grid | None:
     if not isinstance(sharding, NamedSharding) or sharding.num_devices == 1:
         return None

@@ -9,16 +9,17 @@ from weakref import ref
 import numpy as np
 
 from lazyhlo.ir import dtypes
+from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, put
+from lazyhlo.runtime.errors import RunError
 from lazyhlo.runtime.forks import use_xla
 from lazyhlo.runtime.lazy.assembly import boundary_of
 from lazyhlo.runtime.lazy.callbacks import refuse_in_callback
 from lazyhlo.runtime.lazy.compiled_steps import CompiledStep
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings, current_settings
-from lazyhlo.runtime.lazy.lru import Recent
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Blame, Buffer, Call, Node, Scalar, buffer_origin, position_of_node
 from lazyhlo.runtime.lazy.portions import add_requirements, before_loop, by_mesh, with_requirements
@@ -27,10 +28,10 @@ from lazyhlo.runtime.lazy.skipping import find_skips, note_failure
 from lazyhlo.runtime.lazy.step_mesh import grid_of_step, grids_of_nodes
 from lazyhlo.runtime.lazy.structure import Structure, structure_of
 from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, TAPES, THREAD, Tape, Work, pending_in
-from lazyhlo.runtime.room import RunError, run_error, translating_xla
+from lazyhlo.runtime.room import run_error, translating_xla
 
 _LOCK = threading.RLock()
-_STEPS = Recent[CompiledStep]()
+_STEPS = Cache[CompiledStep](DEFAULTS.cache_size)
 _last_results: list[ref[Node]] = []
 
 
@@ -182,7 +183,8 @@ def _run(
         positions = [position_of_node(node) for node in nodes[: structure.pending]]
         grid = grid_of_step(structure, grids_of_nodes(structure, positions))
         step = CompiledStep(structure, boundary, positions, grid, settings)
-        _STEPS.put((structure, held, roots, settings.key), step, settings.cache_size)
+        _STEPS.limit = settings.cache_size
+        _STEPS.put((structure, held, roots, settings.key), step)
         step.load_scalars(nodes)
     else:
         TOTALS["cache_hits"] += 1

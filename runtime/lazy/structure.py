@@ -6,10 +6,11 @@ Every step pays for this, so the loops over nodes run inside `map`, `zip` and `d
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from itertools import chain, count
 from operator import attrgetter, gt, iadd, itemgetter
 
+from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.runtime.lazy.nodes import Buffer, Node, Origin, Scalar
 
 _origin, _operands = attrgetter("origin"), attrgetter("operands")
@@ -79,8 +80,8 @@ def picker(indices: Sequence[int]) -> Callable[[list[Node]], Sequence[Node]]:
     return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
-_interned = lru_cache(maxsize=256)(Structure)
-_LAST_OF_SIZE: dict[int, Structure] = {}
+_interned = memoised(256)(Structure)
+_LAST_OF_SIZE = Cache[Structure](16)
 
 
 def structure_of(nodes: list[Node]) -> Structure:
@@ -88,7 +89,7 @@ def structure_of(nodes: list[Node]) -> Structure:
     size = len(nodes)
     operands: list[Node] = reduce(iadd, map(_operands, nodes), [])
     # Checking that a step is like the last one takes half as long as describing it.
-    guess = _LAST_OF_SIZE.get(size)
+    guess = _LAST_OF_SIZE.entries.get(size)
     if guess is not None and len(operands) == guess.edges:
         inputs = guess.pick_inputs(operands)
         nodes += inputs
@@ -102,7 +103,5 @@ def structure_of(nodes: list[Node]) -> Structure:
     nodes[:] = labels
     structure = _interned(tuple(map(_origin, nodes)), arities, wiring)
     if structure.is_closed:
-        if len(_LAST_OF_SIZE) >= 16:
-            _LAST_OF_SIZE.clear()
-        _LAST_OF_SIZE[size] = structure
+        _LAST_OF_SIZE.put(size, structure)
     return structure

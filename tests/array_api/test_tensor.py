@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from recorder_probes import output_of, start_python
 
 import lazyhlo
 import lazyhlo.numpy as xp
@@ -71,3 +72,8 @@ def test_other_numpy_functions_read():
     x = xp.asarray([8.0, 27.0])
     np.testing.assert_allclose(np.cbrt(x), [2, 3])
     assert np.add.reduce(x) == 35 and np.median(x) == 17.5 and np.allclose(x, [8, 27])
+
+
+def test_a_pickled_tensor_has_its_operators_in_a_new_process():
+    source = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1])).sum() + 1)"
+    assert output_of(start_python(source, pickle.dumps(lazyhlo.asarray(np.arange(3))).hex()))[0] == "4"

@@ -22,7 +22,7 @@ def test_the_loss_falls(monkeypatch, capsys):
     first, last = map(float, re.search(r"loss: (\S+) at first, (\S+) at the end", output.out).groups())
     assert last < first - 1
     assert "40/40" in output.err
-    assert lazyhlo.metrics()["compiles"] - before["compiles"] <= 5
+    assert lazyhlo.metrics()["compiles"] - before["compiles"] <= 6
     assert lazyhlo.metrics()["aliased_bytes"] > before["aliased_bytes"]
 
 

@@ -5,7 +5,6 @@ import pytest
 
 import lazyhlo
 from lazyhlo.runtime.lazy import cache, recompiles, steps
-from lazyhlo.runtime.lazy.lru import Recent
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +24,7 @@ def forget_executables(monkeypatch):
 
 
 def forget(monkeypatch):
-    monkeypatch.setattr(steps, "_STEPS", Recent())
-    monkeypatch.setattr(cache, "_EXECUTABLES", Recent())
+    steps._STEPS.cache_clear()
+    cache._EXECUTABLES.cache_clear()
     monkeypatch.setattr(recompiles, "_latest", None)
     recompiles._EARLIER.clear()

@@ -9,7 +9,7 @@ from recorder_probes import assert_all, counting, filled, next_line, output_of, 
 
 import lazyhlo
 from lazyhlo.runtime import budget
-from lazyhlo.runtime.lazy import disk_cache, steps
+from lazyhlo.runtime.lazy import compiled_steps, configuration, disk_cache, steps
 
 
 def test_a_changing_learning_rate_compiles_once():
@@ -69,7 +69,6 @@ def test_a_pass_option_a_budget_or_a_space_gives_a_new_executable():
 
 def test_another_target_traces_and_compiles_anew(monkeypatch):
     from lazyhlo.runtime import targets
-    from lazyhlo.runtime.lazy import configuration
 
     described = targets.Target("gpu", tuple(jax.devices()))
     for module in configuration, compiled_steps:
@@ -95,7 +94,7 @@ def test_the_cache_forgets_the_least_recently_used():
 
     lazyhlo.configure(cache_size=2)
     assert [compiles(size) for size in (1, 2, 1)] == [1, 1, 0]
-    oldest = weakref.ref(next(iter(steps._STEPS._items.values())).executable)
+    oldest = weakref.ref(next(iter(steps._STEPS.entries.values())).executable)
     assert [compiles(size) for size in (3, 1, 4, 5, 2)] == [1, 0, 1, 1, 1]
     gc.collect()
     assert oldest() is None
@@ -249,7 +248,7 @@ def test_a_budgeted_step_comes_off_the_disk_with_its_plan(tmp_path, forget_execu
         forget_executables()
         with lazyhlo.configure(memory_budget=memory_budget), counting() as read:
             np.asarray(gradient(x))
-        return next(iter(steps._STEPS._items.values())).executable.plan, read["compiles"]
+        return next(iter(steps._STEPS.entries.values())).executable.plan, read["compiles"]
 
     lazyhlo.configure(cache_dir=tmp_path)
     tight = int(plan_under("1GB")[0].peak_bytes * 0.8)

@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 
-from lazyhlo.frontend.torch.aten import RULES
+from lazyhlo.frontend.torch.aten.rules import RULES
 from lazyhlo.frontend.torch.dispatch import routing
 from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
-from lazyhlo.frontend.torch.host.torch_adapter import aten_ops
+from lazyhlo.frontend.torch.torch_adapter import aten_ops
 
 pytest.importorskip("expecttest")
 pytestmark = pytest.mark.filterwarnings("ignore")

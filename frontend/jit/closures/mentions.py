@@ -5,9 +5,10 @@ import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
+
+from lazyhlo.ir.caches import memoised
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 # What Python, JAX's wrappers and Flax look up on the user's behalf.
@@ -33,7 +34,7 @@ class Mentions:
 
     def is_users(self, module: Any) -> bool:
         package = str(module).partition(".")[0]
-        return package == self._package or not _is_library(package)
+        return package == self._package or not _is_installed(package)
 
     def add(self, code: CodeType) -> Sequence[str]:
         """Counts the names in `code`, and returns those that it takes for globals."""
@@ -62,8 +63,8 @@ class Mentions:
         return any(key[:end] in self._texts for end in range(1, len(key) + 1))
 
 
-@lru_cache(maxsize=1024)
-def _is_library(package: str) -> bool:
+@memoised(1024)
+def _is_installed(package: str) -> bool:
     if package == "lazyhlo" or package in sys.builtin_module_names:
         return True
     module = sys.modules.get(package)
@@ -71,7 +72,7 @@ def _is_library(package: str) -> bool:
     return any(path.startswith(_INSTALLED) or "-packages" in path for path in paths)
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def _summary(code: CodeType) -> _Summary:
     instructions = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
     loads, measures, texts = Counter[str](), Counter[str](), set[str]()

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lazyhlo.frontend.torch.aten.table import Cast, convert, is_integral, rule
-from lazyhlo.frontend.torch.errors import CheckError, DeviceIndexError
+from lazyhlo.runtime.errors import CheckError, IndexCheckError
 
 
 class Failure(NamedTuple):
@@ -42,7 +42,7 @@ def require_in_range(index: jax.Array, size: int, *, wrap: bool = False) -> jax.
     """Check `index` against a dimension of `size`. With `wrap`, negative indices count from the end."""
     index = index if index.dtype.itemsize >= 4 else index.astype(jnp.int32)
     in_range = (index >= (-size if wrap else 0)) & (index < size)
-    require(in_range, f"an index is out of range for a dimension of size {size}", DeviceIndexError)
+    require(in_range, f"an index is out of range for a dimension of size {size}", IndexCheckError)
     return jnp.where(index < 0, index + size, index) if wrap else index
 
 

@@ -12,31 +12,37 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._C._dynamo.guards import compute_overlapping_tensors
-from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
 
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
+from lazyhlo.frontend.torch.capture.dynamo_adapter import (
+    TracingContext,
+    aot_autograd,
+    boxed,
+    compute_overlapping_tensors,
+)
 from lazyhlo.frontend.torch.capture.graphs import GraphFunction, Input, Interpreter, Output
-from lazyhlo.frontend.torch.dispatch import checking, recorder
-from lazyhlo.frontend.torch.errors import CheckError, DeviceError
+from lazyhlo.frontend.torch.dispatch import recorder
+from lazyhlo.frontend.torch.dispatch.checking.conditions import settle
 from lazyhlo.frontend.torch.host.backend import device
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, NAME
 from lazyhlo.frontend.torch.tensor import seeds
 from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype
 from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.tensor.strides import View
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, NAME
+from lazyhlo.ir.caches import Cache
+from lazyhlo.runtime.errors import CheckError, LazyRuntimeError
 
 Run = Callable[[Sequence[Any]], list[Any]]
 # A graph that meets more values of its integer arguments than this is given a counter. Op by op, that is a parameter.
 _MOST_CONSTANT_NUMBERS = 4
+_MOST_SIGNATURES = 256
 # The last two come from ops that fall back to CPU.
 _VALUE_FAULTS = CheckError, IndexError, torch.linalg.LinAlgError
 
 
 def backend(module: torch.fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     if settings:
-        raise DeviceError(f"the lazyhlo backend takes no {' or '.join(settings)}; use lazyhlo.configure")
+        raise LazyRuntimeError(f"the lazyhlo backend takes no {' or '.join(settings)}; use lazyhlo.configure")
     device()
     capture = aot_autograd(fw_compiler=_compile_forward, bw_compiler=_compile, keep_inference_input_mutations=True)
     compiled = capture(module, example_inputs)
@@ -89,14 +95,7 @@ def _compile(
     places = [_place(node) for node in results]
     if any(place is not None for place in (*places, *map(_place, module.graph.find_nodes(op="placeholder")))):
         run = _from_elsewhere(run, places, sees_storage, written)
-
-    def boxed(arguments: list[Any]) -> list[Any]:
-        results = run(arguments)
-        arguments.clear()
-        return results
-
-    boxed._boxed_call = True  # type: ignore[attr-defined]
-    return boxed  # type: ignore[return-value]
+    return boxed(run)
 
 
 def _place(node: Any) -> torch.device | None:
@@ -116,7 +115,7 @@ def _writes_to_shared_storage(arguments: Sequence[Any], written: Sequence[int]) 
         return False
     pairs = [(i, j) for i in written for j, storage in enumerate(storages) if i != j and storage == storages[i]]
     if any(compute_overlapping_tensors([arguments[i], arguments[j]], symbolic=False) for i, j in pairs):
-        raise DeviceError(
+        raise LazyRuntimeError(
             "a compiled function writes to an input that overlaps another, but was compiled for separate inputs;"
             " clone one of them"
         )
@@ -124,7 +123,7 @@ def _writes_to_shared_storage(arguments: Sequence[Any], written: Sequence[int]) 
 
 
 def _recorded(module: torch.fx.GraphModule, sees_storage: bool, written: Sequence[int]) -> Run:
-    runs: dict[tuple[Any, ...], dict[tuple[Any, ...], Run]] = {}
+    runs = Cache[dict[tuple[Any, ...], Run]](_MOST_SIGNATURES)
 
     def run(arguments: Sequence[Any]) -> list[Any]:
         if written and _writes_to_shared_storage(arguments, written):
@@ -138,13 +137,13 @@ def _recorded(module: torch.fx.GraphModule, sees_storage: bool, written: Sequenc
             else:
                 numbers.append(x)
         by_numbers = runs.get(tuple(key))
-        if by_numbers is None and runs and any(map(_is_offset, arguments)):
+        if by_numbers is None and runs.entries and any(map(_is_offset, arguments)):
             # Minibatches cut from one tensor would each be traced and compiled. Their copies are all alike.
             if sees_storage or any(_is_offset(arguments[i]) for i in written):
                 return _op_by_op(module, arguments)
             return run([x.clone() if _is_offset(x) else x for x in arguments])
         if by_numbers is None:
-            by_numbers = runs[tuple(key)] = {}
+            by_numbers = runs.put(tuple(key), {})
         known = by_numbers.get(tuple(numbers))
         if known is None and len(by_numbers) >= _MOST_CONSTANT_NUMBERS:
             return _op_by_op(module, arguments)
@@ -185,7 +184,7 @@ def _trace(interpreter: Interpreter, arguments: Sequence[Any]) -> Run:
         seed = recorder.scalar(seeds.draw(None) if function.seeded else 0)
         recorded = traced.many([seed, *[tensor.untyped_storage().node for tensor in tensors]])
         if count := len(function.failures):
-            checking.settle(recorded[-count:], function.failures, along_with=recorded[:early])
+            settle(recorded[-count:], function.failures, along_with=recorded[:early])
         nodes = iter(recorded)
         tensors += [new_tensor(layout, next(nodes)) for layout in function.new_storages]
         for number in function.written:

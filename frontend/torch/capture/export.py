@@ -12,10 +12,10 @@ from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
 from lazyhlo.frontend.torch.capture.graphs import GraphFunction, Input, Interpreter, Output
 from lazyhlo.frontend.torch.dispatch import recorder
 from lazyhlo.frontend.torch.dispatch.results import layout_like
-from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.tensor import strides
 from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype, to_numpy
 from lazyhlo.runtime.assertions import mark_assertions
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 
 class Exported(NamedTuple):
@@ -33,7 +33,7 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
     Where PyTorch would raise for a value, such as an index out of range, running the graph raises too.
     """
     if not isinstance(program, torch.export.ExportedProgram):
-        raise DeviceError(f"from_exported needs the result of torch.export.export, not a {type(program).__name__}")
+        raise LazyRuntimeError(f"from_exported needs the result of torch.export.export, not a {type(program).__name__}")
     program = program.run_decompositions({})
     arguments = [_described(node) for node in program.graph.find_nodes(op="placeholder")]
     inputs = [argument for argument in arguments if isinstance(argument, Input)]
@@ -50,7 +50,7 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
     try:
         graph = recorder.graph_of(lambda *bases: main(jax.numpy.asarray(seed), *bases), types)
     except NotRecordable as error:
-        raise DeviceError(f"the program cannot be one graph: {error} has to run on CPU") from None
+        raise LazyRuntimeError(f"the program cannot be one graph: {error} has to run on CPU") from None
     held = {**program.state_dict, **program.constants}
     kinds = InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR
     state = [to_numpy(held[spec.target].cpu()) for spec in program.graph_signature.input_specs if spec.kind in kinds]
@@ -64,7 +64,7 @@ def _described(placeholder: torch.fx.Node) -> Any:
     value = placeholder.meta.get("val")
     sizes = value.shape if isinstance(value, torch.Tensor) else [value]
     if any(isinstance(size, torch.SymInt) for size in sizes):
-        raise DeviceError(f"input '{placeholder.name}' has a dynamic size; export the program with static shapes")
+        raise LazyRuntimeError(f"input '{placeholder.name}' has a dynamic size; export the program with static shapes")
     if not isinstance(value, torch.Tensor):
         return value
     layout = layout_like(value)

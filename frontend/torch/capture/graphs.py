@@ -11,9 +11,9 @@ from jax import Array
 from lazyhlo.frontend.torch.aten import checks
 from lazyhlo.frontend.torch.aten.table import NotRecordable
 from lazyhlo.frontend.torch.dispatch import modes
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, schema
 from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.tensor.strides import Layout, View, layout_of
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, schema
 
 aten = torch.ops.aten
 # A graph captured on CPU assumes CPU's strides. It is functional, so a copy does as well as a view.

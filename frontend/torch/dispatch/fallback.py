@@ -9,8 +9,8 @@ import torch
 
 from lazyhlo.frontend.torch.dispatch import recorder
 from lazyhlo.frontend.torch.dispatch.modes import current
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import (
+from lazyhlo.frontend.torch.tensor import seeds
+from lazyhlo.frontend.torch.torch_adapter import (
     DEVICE,
     NAME,
     Op,
@@ -19,7 +19,7 @@ from lazyhlo.frontend.torch.host.torch_adapter import (
     tree_leaves,
     tree_map_only,
 )
-from lazyhlo.frontend.torch.tensor import seeds
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 _counts: Counter[str] = Counter()
 _lock = threading.Lock()
@@ -60,7 +60,7 @@ def run_on_cpu(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         seed = int(next(current.replayed)) if current.replayed else seeds.draw(None)
         on_cpu["generator"] = torch.Generator().manual_seed(seed)
     if any(result.alias_info and not result.alias_info.is_write for result in schema(op).returns):
-        raise DeviceError(f"the lazyhlo device cannot make the view {op.name()}")
+        raise LazyRuntimeError(f"the lazyhlo device cannot make the view {op.name()}")
     result = call_op(op, (), on_cpu)
 
     written = {}
@@ -97,5 +97,7 @@ def _is_on_device(value: Any) -> bool:
 
 def _to_device(tensor: torch.Tensor, op: Op) -> torch.Tensor:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise DeviceError(f"{op.name()} makes a sparse, nested or quantized tensor, which the lazyhlo device lacks")
+        raise LazyRuntimeError(
+            f"{op.name()} makes a sparse, nested or quantized tensor, which the lazyhlo device lacks"
+        )
     return tensor.to(DEVICE)

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor, get_default_dtype
 from torch.nn import Parameter
 
-from lazyhlo.frontend.torch.aten import RULES
+from lazyhlo.frontend.torch.aten.rules import RULES
 from lazyhlo.frontend.torch.aten.table import NotRecordable
 from lazyhlo.frontend.torch.dispatch.modes import SCALAR_DTYPES, TAPE, Mode, current
 from lazyhlo.frontend.torch.dispatch.overflow import MAGNITUDES, refuse_as_cpu_does
 from lazyhlo.frontend.torch.dispatch.recorder import Traced
 from lazyhlo.frontend.torch.dispatch.signatures import CallSignature, Operator, describe, with_sliding_views
 from lazyhlo.frontend.torch.dispatch.traced_ops import TracedOp, trace_op
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import Op, has_kernel
 from lazyhlo.frontend.torch.tensor.dtypes import to_numpy
 from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.tensor.strides import View
+from lazyhlo.frontend.torch.torch_adapter import Op, has_kernel
+from lazyhlo.ir.caches import Cache
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 Kernel = Callable[..., Any]
 _PLAIN = frozenset({*SCALAR_DTYPES, list, type(None)})
@@ -32,7 +33,8 @@ _MOST_CONSTANT_OFFSETS = 4
 
 def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
     """`otherwise` gets the calls that the rule does not cover."""
-    known: dict[tuple[Any, ...], TracedOp | None] = {}
+    cache = Cache[TracedOp | None](_MOST_SIGNATURES)
+    known = cache.entries
     variants = _Variants(operator)
     varying = operator.varying
     names = tuple(operator.defaults)
@@ -55,7 +57,7 @@ def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
         signature = tuple(key)
         traced = known.get(signature, _MISSING)
         if traced is _MISSING:
-            traced = _remember(known, signature, variants.find(describe(operator, args, kwargs), mode))
+            traced = cache.put(signature, variants.find(describe(operator, args, kwargs), mode))
         if traced is None:
             return otherwise(*args, **kwargs)
         if not traced.is_simple:
@@ -72,7 +74,7 @@ def always_recorded(op: Op, functional: Op | None = None) -> Kernel:
     """The kernel of an op that falling back to CPU itself relies on."""
 
     def refuse(*_args: Any, **kwargs: Any) -> None:
-        raise DeviceError(f"the lazyhlo device cannot run {op.name()} with {kwargs}")
+        raise LazyRuntimeError(f"the lazyhlo device cannot run {op.name()} with {kwargs}")
 
     return recording_kernel(Operator.of(op, RULES[(functional or op).overloadpacket.__name__], functional), refuse)
 
@@ -149,19 +151,13 @@ def _store(targets: Sequence[Tensor], nodes: Iterator[Any]) -> None:
             storage.node = node
 
 
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
-    if len(cache) >= _MOST_SIGNATURES:
-        cache.clear()
-    return cache.setdefault(key, value)
-
-
 class _Variants:
     """Traces an op for each signature, and shares one trace among calls that differ only in where they slice."""
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
-        self.known: dict[Any, TracedOp | None] = {}
-        self.constant_offsets: dict[CallSignature, set[tuple[int, ...]]] = {}
+        self.known = Cache[TracedOp | None](_MOST_SIGNATURES)
+        self.constant_offsets = Cache[set[tuple[int, ...]]](_MOST_SIGNATURES)
 
     def find(self, call: CallSignature, mode: Mode) -> TracedOp | None:
         traced = self._shared(call, mode)
@@ -173,7 +169,7 @@ class _Variants:
         sliding, offsets = with_sliding_views(call)
         if not offsets or mode is not TAPE:
             return self._made(call, mode)
-        constant = _remember(self.constant_offsets, sliding, set())
+        constant = self.constant_offsets.get(sliding) or self.constant_offsets.put(sliding, set())
         if len(constant) < _MOST_CONSTANT_OFFSETS:
             constant.add(offsets)
         if offsets in constant:
@@ -190,11 +186,11 @@ class _Variants:
 
     def _made(self, call: CallSignature, mode: Mode) -> TracedOp | None:
         key = call, mode, get_default_dtype()
-        traced = self.known.get(key, _MISSING)
+        traced = self.known.entries.get(key, _MISSING)
         if traced is _MISSING:
             try:
                 traced = trace_op(self.operator, call, mode)
             except NotRecordable:
                 traced = None
-            _remember(self.known, key, traced)
-        return traced  # type: ignore[no-any-return]
+            self.known.put(key, traced)
+        return traced

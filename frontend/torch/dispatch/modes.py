@@ -18,7 +18,8 @@ import torch
 from lazyhlo.frontend.torch.aten import checks
 from lazyhlo.frontend.torch.aten.random import random_bits
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
-from lazyhlo.frontend.torch.dispatch import checking, recorder
+from lazyhlo.frontend.torch.dispatch import recorder
+from lazyhlo.frontend.torch.dispatch.checking.conditions import settle
 from lazyhlo.frontend.torch.tensor import seeds
 
 SCALAR_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
@@ -57,7 +58,7 @@ TAPE = Mode(
     upload=recorder.upload,
     read=recorder.read,
     seed=lambda generator: recorder.scalar(seeds.draw(generator)),
-    check=checking.settle,
+    check=settle,
 )
 INLINE = Mode(
     trace=_trace_inline,

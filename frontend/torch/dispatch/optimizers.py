@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lazyhlo.frontend.torch.host.torch_adapter import Op
+from lazyhlo.frontend.torch.torch_adapter import Op
 
 aten = torch.ops.aten
 Tensors = Sequence[Tensor]

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from lazyhlo.frontend.torch.aten import RULES
+from lazyhlo.frontend.torch.aten.rules import RULES
 from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
 from lazyhlo.frontend.torch.dispatch.kernel import recording_kernel
 from lazyhlo.frontend.torch.dispatch.signatures import Operator
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, Op
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, Op
 
 _OP = torch.ops.aten.arange.start_step
 _constant = recording_kernel(Operator.of(_OP, RULES["arange.start_step"]), functools.partial(run_on_cpu, _OP))

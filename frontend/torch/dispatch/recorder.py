@@ -1,31 +1,22 @@
 """The device's one door to the recorder."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
-import jax
-import torch
-
-from lazyhlo.frontend import jax_adapter, tracing
+from lazyhlo.frontend import tracing
 from lazyhlo.frontend.torch.aten.table import Spec
 from lazyhlo.ir.module import Module
-from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar, upload
 from lazyhlo.runtime.lazy.metrics import TOTALS
-from lazyhlo.runtime.lazy.nodes import Node, Origin
-from lazyhlo.runtime.lazy.recording import put_all_on_tape, put_on_tape, running_line, skip_frames_in
+from lazyhlo.runtime.lazy.nodes import Node
+from lazyhlo.runtime.lazy.recording import put_all_on_tape, put_on_tape
 from lazyhlo.runtime.lazy.relocation import sharded
 from lazyhlo.runtime.lazy.steps import compute, mark_step, read, wait
 
-__all__ = ["Node", "compute", "mark_step", "read", "running_line", "scalar", "sharded", "upload", "wait"]
+__all__ = ["Node", "compute", "mark_step", "read", "scalar", "sharded", "upload", "wait"]
 
-skip_frames_in(os.path.dirname(torch.__file__))
 TOTALS.setdefault("fallbacks", 0)
-# What each recorded op computes, for `checking/` to reason about.
-JAXPRS: WeakKeyDictionary[Origin, Any] = WeakKeyDictionary()
 
 
 class Traced(NamedTuple):
@@ -38,17 +29,7 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Traced:
-    def attempt() -> Fragment:
-        # The user's rules of promotion are for the user's JAX code.
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            with jax.enable_x64(True), jax_adapter.outside_any_trace():
-                staged = tracing.stage(function, types)
-            traced = tracing.fragment_of(staged, name, True)
-        JAXPRS[traced] = staged.jaxpr
-        return traced
-
-    fragment = attempt()
-    fragment.follow_options(attempt)
+    fragment = tracing.trace(function, [tracing.type_of_spec(spec) for spec in types], name)
     return Traced(functools.partial(put_on_tape, fragment), functools.partial(put_all_on_tape, fragment))
 
 

@@ -17,9 +17,9 @@ from lazyhlo.frontend.torch.dispatch.signatures import (
     operands_of,
     substitute,
 )
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import schema
 from lazyhlo.frontend.torch.tensor.strides import Layout, View, contiguous_strides, layout_of
+from lazyhlo.frontend.torch.torch_adapter import schema
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 UNKNOWN = object()
 _SIZE_BLIND = {f"aten::{name}" for name in ("mm", "bmm", "addmm", "sum", "mean", "ones_like", "zeros_like")}
@@ -109,13 +109,13 @@ def meta_result(operator: Operator, call: CallSignature) -> Any:
 def _check_in_place(operator: Operator, target: DeviceTensor, result: torch.Tensor) -> None:
     view = target.view
     if result.shape != view.shape:
-        raise DeviceError(
+        raise LazyRuntimeError(
             f"output with shape {list(view.shape)} doesn't match the broadcast shape {list(result.shape)}"
         )
     if not torch.can_cast(result.dtype, view.dtype):
-        raise DeviceError(f"result type {result.dtype} can't be cast to the desired output type {view.dtype}")
+        raise LazyRuntimeError(f"result type {result.dtype} can't be cast to the desired output type {view.dtype}")
     if view.is_expanded and result.numel() and not operator.name.startswith(_FILLS):
-        raise DeviceError(
+        raise LazyRuntimeError(
             "unsupported operation: more than one element of the written-to tensor refers to a single memory location."
             " Please clone() the tensor before performing the operation."
         )

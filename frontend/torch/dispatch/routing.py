@@ -14,14 +14,13 @@ from typing import Any
 
 import torch
 
-from lazyhlo.frontend.torch.aten import RULES
+from lazyhlo.frontend.torch.aten.rules import RULES
 from lazyhlo.frontend.torch.aten.table import Rule
-from lazyhlo.frontend.torch.dispatch import optimizers, ranges
+from lazyhlo.frontend.torch.dispatch import optimizers, ranges, transfers, views
 from lazyhlo.frontend.torch.dispatch.fallback import call_op, run_on_cpu
 from lazyhlo.frontend.torch.dispatch.kernel import Kernel, recording_kernel
 from lazyhlo.frontend.torch.dispatch.signatures import DESCRIPTIVE, Operator
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import (
+from lazyhlo.frontend.torch.torch_adapter import (
     NAME,
     Op,
     aten_ops,
@@ -31,7 +30,7 @@ from lazyhlo.frontend.torch.host.torch_adapter import (
     tree_leaves,
     tree_map_only,
 )
-from lazyhlo.frontend.torch.tensor import transfers, views
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 _OWN = views.KERNELS | transfers.KERNELS | optimizers.KERNELS | ranges.KERNELS
 _FUNCTIONAL_NAMES = {"normal_": "normal_functional", "__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
@@ -116,9 +115,9 @@ def _for_any_device(op: Op, kernel: Kernel) -> Kernel:
 
 def _store(target: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     if not torch.can_cast(result.dtype, target.dtype):
-        raise DeviceError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+        raise LazyRuntimeError(f"result type {result.dtype} can't be cast to the desired output type {target.dtype}")
     if target.device != result.device:
-        raise DeviceError(f"Expected out tensor to have device {result.device}, but got {target.device} instead")
+        raise LazyRuntimeError(f"Expected out tensor to have device {result.device}, but got {target.device} instead")
     return target.copy_(result)
 
 

@@ -11,11 +11,11 @@ import torch
 
 from lazyhlo.frontend.torch.aten.table import Rule, Spec
 from lazyhlo.frontend.torch.dispatch.modes import SCALAR_DTYPES
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, Op, schema
 from lazyhlo.frontend.torch.tensor import strides
 from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype
 from lazyhlo.frontend.torch.tensor.strides import Layout, View
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, Op, schema
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 # These describe the result or the source of its randomness, which a rule learns from `out` and `seed`.
 DESCRIPTIVE = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"})
@@ -113,7 +113,7 @@ def _describe(operator: Operator, name: str, value: Any) -> Any:
             return DeviceTensor(value.untyped_storage().layout, View.of(value))
         written = operator.in_place and name == "self"
         if written or not value.is_cpu or (value.dim() and not (name == "indices" and "index" in operator.name)):
-            raise DeviceError(
+            raise LazyRuntimeError(
                 f"Expected all tensors to be on the same device, but {operator.name} got '{name}' on {value.device}"
                 f" and others on {DEVICE}"
             )

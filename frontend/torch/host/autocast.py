@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from lazyhlo.frontend.torch.host.torch_adapter import (
+from lazyhlo.frontend.torch.torch_adapter import (
     NAME,
     Op,
     hide_from_dynamo,

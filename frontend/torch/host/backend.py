@@ -1,4 +1,4 @@
-"""Importing this gives PyTorch the device's kernels."""
+"""Importing this gives PyTorch the device and its kernels."""
 
 from typing import Any, NoReturn
 
@@ -6,15 +6,15 @@ import torch
 
 from lazyhlo.frontend.torch.dispatch import recorder, routing
 from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host import autocast, device_module, forks, hub_kernels, serialization
-from lazyhlo.frontend.torch.host.torch_adapter import (
+from lazyhlo.frontend.torch.host import autocast, device_module, forks, hook_errors, storages
+from lazyhlo.frontend.torch.host.patches import apply_patches
+from lazyhlo.frontend.torch.torch_adapter import (
     DEVICE,
     NAME,
     hide_from_dynamo,
-    print_from_cpu,
-    serve_accelerator_calls,
+    register_device,
 )
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 
 def device() -> torch.device:
@@ -22,7 +22,7 @@ def device() -> torch.device:
     # With threads, autograd hands each backward pass to a worker, which doubles the cost of recording it. The engine
     # also starts its workers only once, so a process that has already run a backward pass has none for this device.
     torch.autograd.set_multithreading_enabled(False)
-    hub_kernels.introduce_device()
+    apply_patches()
     return DEVICE
 
 
@@ -40,14 +40,15 @@ def sync(*, wait: bool = False) -> None:
 def _can_share_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     """Lets `Module.to` keep its `Parameter` objects, so tied weights stay tied and optimisers keep their state."""
     # A model is on its way to the device, so the library that made it is loaded by now.
-    hub_kernels.introduce_device()
+    apply_patches()
     return all(x.layout == torch.strided and x.device.type in ("cpu", NAME) for x in (tensor, other))
 
 
 def _refuse_sparse(*_args: Any, **_kwargs: Any) -> NoReturn:
-    raise DeviceError("the lazyhlo device has no sparse tensors; an embedding needs sparse=False")
+    raise LazyRuntimeError("the lazyhlo device has no sparse tensors; an embedding needs sparse=False")
 
 
+register_device(device_module, hook_errors.answering)
 # A library's kernels are registered for as long as the object lives.
 _aten, _every_op = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 for _op, _kernel in routing.kernels():
@@ -61,8 +62,7 @@ _aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
 _every_op.fallback(run_on_cpu, "PrivateUse1")
 _every_op.fallback(_refuse_sparse, "SparsePrivateUse1")
 autocast.register(_aten, _every_op)
-serialization.register()
+# Ahead of PyTorch's own entry for outside devices, at 23, which needs an allocator.
+torch.serialization.register_package(19, lambda _storage: None, storages.restore)
 forks.register()
-print_from_cpu()
-serve_accelerator_calls(device_module.synchronize)
 device()

@@ -8,13 +8,13 @@ import os
 from typing import Any, NoReturn
 
 from lazyhlo.frontend.torch.dispatch import modes
-from lazyhlo.frontend.torch.errors import DeviceError
 from lazyhlo.frontend.torch.tensor.strides import layout_of
+from lazyhlo.runtime.errors import LazyRuntimeError
 from lazyhlo.runtime.forks import is_forked
 
 
 def _refuse(*_args: Any) -> NoReturn:
-    raise DeviceError(
+    raise LazyRuntimeError(
         "the lazyhlo device cannot be used in a process that was forked after its first use;"
         " keep a DataLoader's data on CPU, or use the 'spawn' start method"
     )
@@ -25,7 +25,7 @@ _FORKED = modes.Mode(trace=_refuse, scalar=_refuse, upload=_refuse, read=_refuse
 
 def _close_device() -> None:
     # Every tensor on the device has a layout, so without one the device is unused and the child may start it.
-    if is_forked() or layout_of.cache_info().currsize:
+    if is_forked() or layout_of.cache_info().currsize:  # type: ignore[attr-defined]
         modes.current.mode = type(modes.current).mode = _FORKED
 
 

@@ -1,1 +1,1 @@
-"""The device's tensors: storages, views, copies and random state."""
+"""The device's tensors: storages, strides, dtypes and random state."""

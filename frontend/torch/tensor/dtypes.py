@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from lazyhlo.frontend.torch.errors import DeviceError
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 _NAMES = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 complex128
     bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz"""
@@ -20,7 +20,7 @@ _CARRIERS = {
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     if dtype not in _TO_NUMPY:
-        raise DeviceError(f"the lazyhlo device has no {dtype}")
+        raise LazyRuntimeError(f"the lazyhlo device has no {dtype}")
     return _TO_NUMPY[dtype]
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, create_tensor, restride, storage_at, swap_memory
 from lazyhlo.frontend.torch.tensor.strides import Layout, View
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, create_tensor, restride, storage_at, swap_memory
 
 
 def new_tensor(layout: Layout, node: Any) -> torch.Tensor:
@@ -37,3 +37,13 @@ def replace_contents(storage: torch.UntypedStorage, source: torch.UntypedStorage
     for nbytes in (0, source.nbytes()):
         swap_memory(storage, storage_at(address, DEVICE, nbytes))
     storage.layout, storage.node = source.layout, source.node
+
+
+def adopt_type(storage: torch.UntypedStorage, view: View) -> None:
+    """Give a loaded storage, which is bytes, the type of the first tensor set to it, so that ops need not convert."""
+    if not vars(storage).pop("is_untyped", False) or storage.nbytes() % view.dtype.itemsize:
+        return
+    data = torch.empty(0, dtype=view.dtype, device="cpu").set_(storage.cpu())
+    if view.is_dense and view.offset == 0 and view.extent == len(data):
+        data = data.as_strided(view.shape, view.strides)
+    replace_contents(storage, data.to(DEVICE).untyped_storage())

@@ -7,7 +7,6 @@ an update of that slice. The rest, such as overlapping windows, become a gather 
 """
 
 import enum
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ import torch
 from jax import Array, lax
 
 from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype
+from lazyhlo.ir.caches import memoised
 
 Ints = tuple[int, ...]
 
@@ -86,7 +86,7 @@ class Layout:
         return [axis for axis in range(len(self.shape)) if axis not in moving] + moving
 
 
-@functools.lru_cache(maxsize=1 << 16)
+@memoised(1 << 16)
 def layout_of(shape: Ints, strides: Ints, dtype: torch.dtype) -> Layout:
     nbytes = math.prod(shape) * numpy_dtype(dtype).itemsize
     return Layout(shape, strides, dtype, nbytes, strides == contiguous_strides(shape))

@@ -3,7 +3,6 @@
 A float may also be NaN, whatever its bounds, and no rule does arithmetic on floats, which XLA may round otherwise.
 """
 
-import functools
 import itertools
 import math
 import operator
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lazyhlo.frontend.torch.dispatch.checking.evaluation import Domain, Op
+from lazyhlo.ir.caches import memoised
 
 Bounds = tuple[Any, Any]
 Rule = Callable[[Op], Bounds | None]
@@ -25,7 +25,7 @@ def _is_whole(dtype: np.dtype) -> bool:
     return dtype.kind in "biu"
 
 
-@functools.cache
+@memoised(64)
 def _of_dtype(dtype: np.dtype) -> Bounds:
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

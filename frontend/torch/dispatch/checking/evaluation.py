@@ -83,7 +83,7 @@ class Evaluation:
             origin, operands = call.origin, call.operands
         if origin.is_pinned and operands:
             return self.of_node(operands[0])
-        closed = recorder.JAXPRS.get(origin)
+        closed = origin.jaxpr
         # Another thread may have computed the node meanwhile, and dropped its operands.
         if closed is None or len(operands) != len(closed.jaxpr.invars):
             return self.domain.of_dtype(dtypes.NUMPY[node.type.dtype])

@@ -6,9 +6,9 @@ import torch
 
 from lazyhlo.frontend.torch.dispatch import recorder
 from lazyhlo.frontend.torch.dispatch.results import layout_like
+from lazyhlo.frontend.torch.dispatch.transfers import node_of
 from lazyhlo.frontend.torch.host.backend import device
 from lazyhlo.frontend.torch.tensor.storage import new_tensor
-from lazyhlo.frontend.torch.tensor.transfers import node_of
 
 
 class _Shard(torch.autograd.Function):

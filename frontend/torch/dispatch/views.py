@@ -1,6 +1,5 @@
 """Ops that change which part of which storage a tensor shows. They record nothing unless a storage has to grow."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,10 +8,10 @@ import torch
 from torch import is_inference_mode_enabled
 
 from lazyhlo.frontend.torch.dispatch.kernel import always_recorded
-from lazyhlo.frontend.torch.host.serialization import adopt_type
-from lazyhlo.frontend.torch.host.torch_adapter import DEVICE, Op, cpu_kernel, restride
-from lazyhlo.frontend.torch.tensor.storage import replace_contents
+from lazyhlo.frontend.torch.tensor.storage import adopt_type, replace_contents
 from lazyhlo.frontend.torch.tensor.strides import Ints, View, contiguous_strides
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, Op, cpu_kernel, restride
+from lazyhlo.ir.caches import memoised
 
 aten = torch.ops.aten
 _set, _resize = cpu_kernel(aten.set_.source_Storage_storage_offset), cpu_kernel(aten.resize_.default)
@@ -57,7 +56,7 @@ def _memoised(op: Op) -> Callable[..., torch.Tensor]:
     """PyTorch's own kernel would come back through the dispatcher for `as_strided`, which doubles the cost."""
     own_kernel = cpu_kernel(op)
 
-    @functools.lru_cache(maxsize=4096)
+    @memoised(4096)
     def geometry(shape: Ints, strides: Ints, *args: Any) -> tuple[Ints, Ints, int]:
         return View.of(op(torch.empty_strided(shape, strides, device="meta"), *args))[:3]
 

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the device needs, apart from the compiler's. Importing this names the device."""
+"""The private names of PyTorch that the device calls. Importing this gives the device its name."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -7,30 +7,14 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host import device_module, hook_errors
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 Op: TypeAlias = torch._ops.OpOverload
 NAME = "lazyhlo"
 
 if (_owner := torch._C._get_privateuse1_backend_name()) != "privateuseone":
-    raise DeviceError(f"PyTorch has room for one outside device, and '{_owner}' has taken it")
-
-
-class _Guard(torch._C._acc.DeviceGuard):
-    # Looking in an instance's dictionary fails while an exception is pending. A slot is found without that.
-    __slots__ = ("type_",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.type_ = hook_errors.answering(torch._C._autograd.DeviceType.PrivateUse1)
-
-
-_setup_privateuseone_for_python_backend(NAME, device_module, device_guard=_Guard())
-for _home in (torch.autograd, torch.autograd.graph):
-    vars(_home)["_engine_run_backward"] = hook_errors.restoring(_home._engine_run_backward)
-# Given this name, the transformer layers would take their fused inference path, which needs nested tensors.
-torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
+    raise LazyRuntimeError(f"PyTorch has room for one outside device, and '{_owner}' has taken it")
+torch.utils.rename_privateuse1_backend(NAME)
 
 DEVICE = torch.device(NAME, 0)
 
@@ -78,21 +62,16 @@ def accepts_numbers_as_tensors(op: Op) -> bool:
     return bool(torch._C._should_allow_numbers_as_tensors(op.overloadpacket.__name__))
 
 
-def print_from_cpu() -> None:
-    """PyTorch formats a tensor with dozens of small ops, so it moves lazy ones to CPU first, but knows them by name."""
-    on_cpu = torch._tensor_str._tensor_str
+def register_device(module: Any, answering: Callable[[Any], Callable[[], Any]]) -> None:
+    """Make `module` the device's `torch.lazyhlo`. `answering(type)` is what its guard calls to tell its type."""
 
-    def format_elements(tensor: torch.Tensor, indent: int) -> str:
-        return str(on_cpu(tensor.cpu() if tensor.device.type == NAME else tensor, indent))
+    class Guard(torch._C._acc.DeviceGuard):
+        # Looking in an instance's dictionary fails while an exception is pending. A slot is found without that.
+        __slots__ = ("type_",)
 
-    torch._tensor_str._tensor_str = format_elements
-
-
-def serve_accelerator_calls(synchronize: Callable[[], None]) -> None:
-    """`torch.accelerator` asks a C++ guard and allocator, and fails an internal assertion for a device without them."""
-    vars(torch._C).update(
-        _accelerator_synchronizeDevice=lambda _index: synchronize(), _accelerator_isAllocatorInitialized=lambda: False
-    )
+    guard = Guard()
+    guard.type_ = answering(torch._C._autograd.DeviceType.PrivateUse1)
+    _setup_privateuseone_for_python_backend(NAME, module, device_guard=guard)
 
 
 def hide_from_dynamo(function: Any) -> None:

@@ -9,11 +9,11 @@ from torch.nn.parameter import is_lazy
 from lazyhlo.frontend.torch.dispatch.kernel import always_recorded
 from lazyhlo.frontend.torch.dispatch.modes import current
 from lazyhlo.frontend.torch.dispatch.results import layout_like
-from lazyhlo.frontend.torch.errors import DeviceError
-from lazyhlo.frontend.torch.host.torch_adapter import NAME, Op
 from lazyhlo.frontend.torch.tensor.dtypes import from_numpy, to_numpy
 from lazyhlo.frontend.torch.tensor.storage import new_tensor
 from lazyhlo.frontend.torch.tensor.strides import View
+from lazyhlo.frontend.torch.torch_adapter import NAME, Op
+from lazyhlo.runtime.errors import LazyRuntimeError
 
 aten = torch.ops.aten
 # Reading a whole storage and cutting the view from it on the host compiles nothing, but moves more bytes.
@@ -62,7 +62,7 @@ def to_copy(
 ) -> torch.Tensor:
     target, memory_format = device or x.device, memory_format or torch.preserve_format
     if layout not in (None, torch.strided) or x.layout != torch.strided:
-        raise DeviceError("the lazyhlo device has only strided tensors")
+        raise LazyRuntimeError("the lazyhlo device has only strided tensors")
     if is_lazy(x):
         x = x.data  # A lazy module's parameter refuses to tell its shape.
     if target.type == "meta":
@@ -70,7 +70,7 @@ def to_copy(
     if target.type != NAME:
         return _download(x).to(target, dtype, memory_format=memory_format)
     if target.index:
-        raise DeviceError(f"there is no device {target}; the only one is {NAME}:0")
+        raise LazyRuntimeError(f"there is no device {target}; the only one is {NAME}:0")
     if x.device.type == NAME:
         return _convert(x, dtype=dtype, memory_format=memory_format)
     return _upload(x.to("cpu", dtype, memory_format=memory_format))

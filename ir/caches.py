@@ -1,0 +1,63 @@
+"""Caches in memory. Each is bounded, and `clear_caches` empties them all."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar, cast
+from weakref import WeakSet
+
+_Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_ALL: WeakSet[Any] = WeakSet()
+
+
+def clear_caches() -> None:
+    """Forget every trace and executable that is kept in memory. Tensors keep their values, and pending ops stay."""
+    for cache in list(_ALL):
+        cache.cache_clear()
+
+
+def memoised(limit: int) -> Callable[[_Function], _Function]:
+    """Have a function remember its results for the `limit` arguments that were used most recently."""
+
+    def decorate(function: _Function) -> _Function:
+        _ALL.add(cached := functools.lru_cache(limit)(function))
+        return cast(_Function, cached)
+
+    return decorate
+
+
+class Cache(Generic[_Value]):
+    """A table that forgets what was used least recently, for values that take more than their key to make."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.entries: dict[Any, _Value] = {}
+        """Oldest first. A hot path may look a key up here to save a call, which then does not count as a use."""
+        self._last: tuple[Hashable, _Value | None] = (self, None)
+        _ALL.add(self)
+
+    def get(self, key: Hashable) -> _Value | None:
+        # A loop asks for one key again and again, and comparing a long key is cheaper than hashing it.
+        last_key, value = self._last
+        if key == last_key:
+            return value
+        try:
+            self.entries[key] = value = self.entries.pop(key)
+        except KeyError:
+            return None
+        self._last = (key, value)
+        return value
+
+    def put(self, key: Hashable, value: _Value) -> _Value:
+        self.entries[key] = value
+        self._last = (key, value)
+        while len(self.entries) > self.limit:
+            with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # Another thread has changed the table.
+                del self.entries[next(iter(self.entries))]
+        return value
+
+    def cache_clear(self) -> None:
+        self.entries.clear()
+        self._last = (self, None)

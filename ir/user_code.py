@@ -1,0 +1,39 @@
+"""Telling a user's Python from the libraries that it calls, so that an op or an error names their line."""
+
+import sys
+from types import CodeType, FrameType
+
+from lazyhlo.ir.caches import memoised
+from lazyhlo.ir.errors import Position
+
+_LIBRARIES = {"lazyhlo", "xdsl", "numpy", "ml_dtypes", "networkx", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
+
+
+@memoised(4096)
+def is_library(module_name: str | None) -> bool:
+    """Whether the module is part of lazyhlo or of what that builds on. Code that belongs to no module is the user's."""
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def user_frame(frame: FrameType) -> FrameType:
+    """The innermost frame from `frame` outwards that runs the user's code, or else the outermost."""
+    while is_library(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+        frame = caller
+    return frame
+
+
+def running_line() -> Position:
+    """Where the user's program is now."""
+    frame = user_frame(sys._getframe(1))
+    return position_in(frame.f_code, frame.f_lasti)
+
+
+def position_in(code: CodeType, offset: int) -> Position:
+    """The line and column of the instruction at `offset`."""
+    line, _, column, _ = _positions(code)[max(offset, 0) // 2]
+    return Position(code.co_filename, line or code.co_firstlineno, (column or 0) + 1)
+
+
+@memoised(256)
+def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
+    return list(code.co_positions())

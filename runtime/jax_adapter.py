@@ -16,6 +16,7 @@ from jax.extend.backend import get_compile_options
 
 from lazyhlo.lowering import mlir
 from lazyhlo.passes.guards.faults import DISABLED_PASSES
+from lazyhlo.runtime.line_names import with_line_names
 
 __all__ = ["ArrayImpl"]
 
@@ -82,6 +83,8 @@ def compile_options(
 
 def compile_and_load(text: str, devices: Sequence[Any], options: Any, callbacks: Sequence[Callable[..., Any]]) -> Any:
     client, device_list = devices[0].client, _device_list(devices)
+    if len(devices) > 1:
+        text = with_line_names(text)
     if not callbacks:
         return client.compile_and_load(text, device_list, options)
     # The overload that takes callbacks does not take text.

@@ -21,7 +21,7 @@ from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.module import copy_module, walk
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.dataflow import flops
-from lazyhlo.passes.framework.manager import Observer, Stage
+from lazyhlo.passes.framework.manager import Observer, PassRun
 from lazyhlo.passes.framework.registry import DEFAULT
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.tools.tables import show_seconds, text_table
@@ -97,16 +97,16 @@ def _verdict(letter: str, column: dict[str, Any], first: dict[str, Any]) -> str:
 class _Stopwatch(Observer):
     seconds = 0.0
 
-    def after(self, stage: Stage) -> None:
-        self.seconds += stage.seconds
+    def after(self, run: PassRun) -> None:
+        self.seconds += run.seconds
 
 
 def _compile(job: Job, pipeline: Pipeline) -> tuple["Executable", dict[str, Any]]:
-    from lazyhlo.runtime.compiler import Builder, compile_in_place
+    from lazyhlo.runtime.compiler import Compiler, compile_in_place
 
     module, stopwatch = copy_module(job.module), _Stopwatch()
-    builder, start = Builder(job.target, [stopwatch]), time.perf_counter()
-    executable = compile_in_place(module, pipeline, builder, job.arguments.memory_budget)
+    compiler, start = Compiler(job.target, [stopwatch]), time.perf_counter()
+    executable = compile_in_place(module, pipeline, compiler, job.arguments.memory_budget)
     seconds, graph = time.perf_counter() - start, executable.graph or module
     return executable, {
         "ops": len(walk(graph)),

@@ -21,8 +21,8 @@ from lazyhlo.passes.framework.donation import mark_donated
 from lazyhlo.runtime.errors import AllocationError
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
 from lazyhlo.runtime.room import require_room, wait_for
+from lazyhlo.runtime.sample_inputs import random_inputs
 from lazyhlo.runtime.targets import Target, as_target, check_target_name
-from lazyhlo.tools.sample_inputs import random_inputs
 
 if TYPE_CHECKING:
     from lazyhlo.runtime.executable import Executable

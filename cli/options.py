@@ -18,6 +18,7 @@ _DUMP_SWITCHES = {
     "print-ir-before-all": "print the IR before every pass",
     "print-ir-after-all": "print the IR after every pass",
     "print-ir-after-change": "print the IR only after a pass that changed it",
+    "verify-each": "verify the IR after every pass, and not only after outside ones",
     "timing": "show how long each pass took",
     "statistics": "show what each pass counted",
 }

@@ -61,14 +61,14 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
     with paused_gc():
         job = Job.read(arguments, sources)
     # Bad usage and bad files are reported before JAX takes its seconds to load.
-    from lazyhlo.runtime.compiler import Builder, compile_in_place
+    from lazyhlo.runtime.compiler import Compiler, compile_in_place
 
     history = History(display_name(arguments.file)) if arguments.html else None
     checker = _numerics_checker(job) if arguments.verify_numerics else None
     observers: list[Observer] = [observer for observer in (dumper, history, checker) if observer]
     # Python would see Ctrl-C only when XLA returns, and nothing needs cleaning up yet.
     with handling(signal.SIGINT, signal.SIG_DFL), redirect_stdout(sys.stderr), reproducers_at(arguments.reproducer):
-        executable = compile_in_place(job.module, pipeline, Builder(job.target, observers), arguments.memory_budget)
+        executable = compile_in_place(job.module, pipeline, Compiler(job.target, observers), arguments.memory_budget)
         dumper.finish(job.module)
         results = None if arguments.compile_only or job.target.is_compile_only else job.run(executable)
         if checker:

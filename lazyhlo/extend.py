@@ -11,6 +11,7 @@ from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.analysis.dataflow import aliases, flops, liveness, to_networkx
 from lazyhlo.passes.framework.manager import apply_passes
 from lazyhlo.passes.framework.registry import load_plugin
+from lazyhlo.passes.framework.requests import measure
 from lazyhlo.passes.framework.statistics import count
 from lazyhlo.passes.framework.target import target
 from lazyhlo.tools.lit_support import configure_lit
@@ -34,6 +35,7 @@ __all__ = [
     "graph_of",
     "liveness",
     "load_plugin",
+    "measure",
     "ops",
     "require",
     "target",

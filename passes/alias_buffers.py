@@ -15,7 +15,7 @@ A parameter is aliased only if
 updates, and what is left is paired in order.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -29,7 +29,7 @@ from lazyhlo.ir.sharding import parse_sharding
 from lazyhlo.ir.types import Type, types_of
 from lazyhlo.passes.analysis.matching import cheapest_matching
 from lazyhlo.passes.analysis.updates import updated_parameters
-from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.statistics import count, counting_into
 from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
@@ -62,6 +62,17 @@ class AliasBuffers(TypedPass):
         graph.update_signature(parameters=tuple(parameters), results=tuple(pairing.result_ports))
         count("parameters aliased", len(pairing.result_of))
         count("donors left unpaired", sum(port.unaliased is not None for port in parameters))
+
+
+def expected_aliases(module: ModuleOp) -> dict[int, int]:
+    """The result that reuses each of some parameters, as this pass has decided or will. The module stays as it is."""
+    graph = graph_of(module)
+    signature = graph.signature
+    if any(port.donatable and port.alias is None and port.unaliased is None for port in signature.parameters):
+        with counting_into(Counter()):
+            AliasBuffers().apply_typed(module)
+    ports, graph.signature = graph.signature.parameters, signature
+    return {index: port.alias for index, port in enumerate(ports) if port.alias is not None}
 
 
 class _Pairing:

@@ -5,68 +5,142 @@
     %c = lazy.add %a, %b                        %d = lazy.exponential %x
                                                 %c = lazy.add %d, %b
 
-The ops are then grouped into stages that XLA must run in order. A graph that fits is left alone. On its own the pass
-goes by the model in `analysis/liveness.py`; `lazyhlo.compile` holds it to the compiler's figures.
+The ops are then grouped into stages that XLA must run in order. A graph that fits is left alone. The pass holds each
+plan to the compiler's figures. Where nothing is compiled it goes by the model in `analysis/liveness.py`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.module import copy_module, graph_of
+from lazyhlo.ir.partitioning import partition_count
+from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sizes import parse_size
-from lazyhlo.ir.verifier import ensure_types
-from lazyhlo.passes.analysis.liveness import MemoryModel
+from lazyhlo.passes.alias_buffers import expected_aliases
+from lazyhlo.passes.analysis.cost import module_flops
+from lazyhlo.passes.analysis.liveness import analyse_liveness
+from lazyhlo.passes.canonicalize import Canonicalize
+from lazyhlo.passes.cse import CommonSubexpressionElimination
+from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.features_last import FeaturesLast
+from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError, measure, report, run_nested
 from lazyhlo.passes.framework.statistics import count
-from lazyhlo.passes.framework.target import target_for
-from lazyhlo.passes.planning.plan import BudgetError
-from lazyhlo.passes.planning.planner import Draft, Planner
+from lazyhlo.passes.framework.target import target, target_for, targeting
+from lazyhlo.passes.framework.typed_pass import TypedPass
+from lazyhlo.passes.inline import Inline
+from lazyhlo.passes.join_branches import JoinBranches
+from lazyhlo.passes.planning.fitting import Fitting, progress
+from lazyhlo.passes.planning.planner import Plan, Planner
+from lazyhlo.passes.planning.report import BudgetError, PlanReport
+from lazyhlo.passes.planning.writing import replace_contents
+from lazyhlo.passes.release_stages import ReleaseStages
+from lazyhlo.passes.split_barriers import SplitBarriers
+from lazyhlo.passes.split_pooling import SplitPooling
 
 
 @dataclass(frozen=True)
-class FitMemory(ModulePass):
+class FitMemory(TypedPass):
     """Recompute and offload values until the graph fits a memory budget."""
 
     name = "fit-memory"
+    runs_in_measurements: ClassVar[bool] = False
+    """Each measurement of an earlier pass would cost a whole search."""
     budget: int | str
     platform: str | None = None
+    """The platform to plan for. The target's by default."""
 
     def __post_init__(self) -> None:
         parse_size(self.budget)
         target_for(self.name, self.platform)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ensure_types(op)
-        budget, planner = parse_size(self.budget), Planner(op, target_for(self.name, self.platform))
-        inlined = planner.plain.scheduler
-        peaks = MemoryModel(op).timeline(graph_of(op).body).peak, inlined.model.timeline(inlined.graph.body).peak
-        if inlined.fixed_bytes + min(peaks) <= budget:
-            return
-        draft = planner.draft(budget)
-        if draft.peak_bytes > budget:
-            raise BudgetError(budget, draft.peak_bytes, draft.fixed_bytes, draft.at_peak())
-        _adopt(op, draft)
+    def apply_typed(self, op: ModuleOp) -> None:
+        budget = parse_size(self.budget)
+        with targeting(target_for(self.name, self.platform)):
+            try:
+                with progress(budget, "compiling"):
+                    unplanned, is_refused = measure(op), False
+            except OutOfMemoryError:
+                unplanned, is_refused = None, True
+            if unplanned or is_refused:
+                _fit_by_measuring(op, budget, unplanned)
+            else:
+                _fit_by_model(op, budget)
 
 
-class ChosenPlan(FitMemory):
-    """The pass as the runtime runs it, with a plan that is already made. None leaves the module alone."""
+def with_budget(passes: Sequence[ModulePass], budget: int | None) -> list[ModulePass]:
+    """The pipeline that keeps to `budget` and to its own budgets.
 
-    def __init__(self, budget: int, platform: str, draft: Draft | None) -> None:
-        super().__init__(budget, platform)
-        self.draft = draft
+    Its first `fit-memory`, or else a new one at its end, gets the smallest, so that the program is planned only once.
+    """
+    fitting = {index: pass_ for index, pass_ in enumerate(passes) if isinstance(pass_, FitMemory)}
+    if not fitting:
+        return [*passes] if budget is None else [*passes, FitMemory(budget)]
+    first, budgets = min(fitting), [parse_size(pass_.budget) for pass_ in fitting.values()]
+    smallest = min(budgets if budget is None else [*budgets, budget])
+    return [*passes[:first], replace(fitting[first], budget=smallest), *passes[first + 1 :]]
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.draft:
-            _adopt(op, self.draft)
+
+def _fit_by_measuring(module: ModuleOp, budget: int, unplanned: Measurement | None) -> None:
+    """`unplanned` is None if the compiler refused the module as too large for the device."""
+    peak = unplanned.memory.peak_bytes if unplanned else analyse_liveness(module).peak_bytes
+    flops = module_flops(module)
+    account = PlanReport(budget, peak, peak, flops, flops, compilations=1)
+    if unplanned is None or peak > budget:
+        original, aliases = copy_module(module), unplanned.aliases if unplanned else expected_aliases(module)
+        _prepare(module)
+        fitting = Fitting(Planner(module, target(), aliases), budget, unplanned)
+        best = fitting.search()
+        if best is None:
+            raise fitting.failure(original)
+        account = replace(
+            best.plan.describe(account),
+            peak_bytes=int(best.peak),
+            flops=module_flops(best.module),
+            compilations=1 + len(fitting.attempts),
+        )
+        _adopt(module, best.plan, best.module)
+    report(account)
 
 
-def _adopt(module: ModuleOp, draft: Draft) -> None:
-    """Replace the contents of `module` by the planned ones."""
-    block = draft.write().body.detach_block(0)
-    module.body.detach_block(0)
-    module.body.add_block(block)
-    parts = list(draft.schedule.with_inner())
-    count("values recomputed", len(draft.recomputed()))
-    count("stages", sum(len(part.stages) for part in parts))
+def _fit_by_model(module: ModuleOp, budget: int) -> None:
+    aliases = expected_aliases(module)
+    if _fits(module, aliases, budget):
+        return
+    _prepare(module)
+    if _fits(module, aliases, budget):
+        return
+    plan = Planner(module, target(), aliases).plan(budget)
+    if plan.peak_bytes > budget:
+        raise BudgetError(budget, plan.peak_bytes, plan.fixed_bytes, plan.at_peak())
+    _adopt(module, plan, plan.write())
+
+
+def _fits(module: ModuleOp, aliases: Mapping[int, int], budget: int) -> bool:
+    return analyse_liveness(module, aliases).peak_bytes <= budget
+
+
+def _prepare(module: ModuleOp) -> None:
+    """Bring the module into the form that the planner works on: flat, and with no op that is needlessly large."""
+    passes: list[ModulePass] = [ReleaseStages(), Inline(), Canonicalize(), CommonSubexpressionElimination()]
+    passes += [DeadCodeElimination(), JoinBranches(), SplitBarriers()]
+    if target().needs_features_last:
+        passes.append(FeaturesLast())
+    if target().expands_pooling and partition_count(module) == 1:
+        passes.append(SplitPooling())
+    run_nested(module, passes)
+    # A stage hides the transfer that would say where a result is.
+    graph = graph_of(module)
+    graph.update_signature(results=result_ports(graph))
+
+
+def _adopt(module: ModuleOp, plan: Plan, planned: ModuleOp) -> None:
+    """Give `module` the contents of `planned`, which `plan` wrote."""
+    count("values recomputed", len(plan.recomputed()))
+    count("stages", plan.stage_count)
+    # The planner tried these on copies. They run again so that dumps and checks see each alone.
+    run_nested(module, plan.form.rewrites)
+    replace_contents(module, planned)

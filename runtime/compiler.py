@@ -2,40 +2,42 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jaxlib
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
+from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error, excerpt
-from lazyhlo.ir.module import copy_module
-from lazyhlo.ir.sizes import parse_size
-from lazyhlo.ir.verifier import ensure_types, verify
+from lazyhlo.ir.module import copy_module, walk
+from lazyhlo.ir.sizes import parse_size, show_size
+from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.passes.fit_memory import ChosenPlan, FitMemory
+from lazyhlo.passes.fit_memory import with_budget
 from lazyhlo.passes.framework.donation import Donation, mark_donated
-from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
+from lazyhlo.passes.framework.manager import Observer, PassRun, run_lowering, run_passes
+from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError
 from lazyhlo.passes.framework.target import targeting
 from lazyhlo.passes.guard_xla import GuardXla
 from lazyhlo.passes.guards.faults import guarding_options
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
-from lazyhlo.passes.planning.planner import Draft
+from lazyhlo.passes.planning.report import PlanReport
+from lazyhlo.passes.settle_platform import SettlePlatform, names_platforms
 from lazyhlo.runtime import jax_adapter
-from lazyhlo.runtime.budget import OutOfMemoryError, compile_within
 from lazyhlo.runtime.executable import Executable
-from lazyhlo.runtime.export_platforms import settle_platform
 from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.host_transfers import host_callbacks
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.support import check_support
 from lazyhlo.runtime.targets import Target, as_target
+from lazyhlo.runtime.timing import fastest_run
 
-_OUT_OF_MEMORY = re.compile("(?i)ran out of memory|exceeded hbm")
-# Otherwise the TPU compiler moves a load from the host back across every barrier, to just after the store.
-_KEEP_TRANSFERS = {"xla_disable_hlo_passes": "pipelining-optimizations"}
+_OUT_OF_MEMORY = re.compile("(?i)out of memory|exceeded hbm")
 _LARGE_PROGRAM_BYTES = 100_000
 _HINTS = {
     re.compile("more parameters"): "add tuplify-params to the pipeline, or lower its threshold",
@@ -56,47 +58,33 @@ def compile(
         raise Error(f"compile takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(graph).__name__}")
     pipeline = as_pipeline(passes)
     budget = None if memory_budget is None else parse_size(memory_budget)
-    builder = Builder(as_target(target))
+    compiler = Compiler(as_target(target))
     with paused_gc():
         verify(graph)
         module = copy_module(graph)
         mark_donated(module, donate)
-        return compile_in_place(module, pipeline, builder, budget)
+        return compile_in_place(module, pipeline, compiler, budget)
 
 
 def compile_in_place(
-    module: ModuleOp, passes: PipelineLike, builder: "Builder", budget: int | None = None
+    module: ModuleOp, passes: PipelineLike, compiler: "Compiler", budget: int | None = None
 ) -> Executable:
     """`compile` for a valid module that the caller gives up."""
-    with targeting(builder.target.description):
-        return _compile(module, passes, builder, budget)
-
-
-def _compile(module: ModuleOp, passes: PipelineLike, builder: "Builder", budget: int | None) -> Executable:
-    settle_platform(module, builder.target)
-    steps = as_pipeline(passes).passes
-    budgets = {index: parse_size(step.budget) for index, step in enumerate(steps) if isinstance(step, FitMemory)}
-    first = min(budgets, default=len(steps))
-    run_passes(module, steps[:first], builder.observers)
-    if budget is None and not budgets:
-        return builder.build(module)
-    smallest = min([*budgets.values(), *([] if budget is None else [budget])])
-    later, platform = [step for step in steps[first:] if not isinstance(step, FitMemory)], builder.target.platform
-    ensure_types(module)
-
-    def build(draft: Draft | None) -> Executable:
-        copy = copy_module(module)
-        if draft is None and not budgets:
-            return builder.build(copy)
-        run_passes(copy, [ChosenPlan(smallest, platform, draft), *later], builder.observers)
-        return builder.build(copy, _KEEP_TRANSFERS if draft and draft.has_transfers and platform == "tpu" else None)
-
-    return compile_within(module, smallest, platform, build)
+    first = [SettlePlatform()] if names_platforms(module) else []
+    runs = compiler.run_passes(module, [*first, *with_budget(as_pipeline(passes).passes, budget)])
+    executable = compiler.build(module)
+    executable.plan = plan = next((run.report for run in runs if isinstance(run.report, PlanReport)), None)
+    if plan and executable.memory.peak_bytes > plan.budget:
+        raise Error(
+            f"the program takes {show_size(executable.memory.peak_bytes)}, above the memory budget of "
+            f"{show_size(plan.budget)}: a pass after fit-memory did not repeat what it did when the plan was measured"
+        )
+    return executable
 
 
 @dataclass(frozen=True)
-class Builder:
-    """Guards and lowers a module whose passes have run, and hands it to XLA."""
+class Compiler:
+    """Runs passes for one target, and has XLA compile what they make."""
 
     target: Target
     observers: Sequence[Observer] = ()
@@ -104,14 +92,49 @@ class Builder:
     """The Python functions that the program's callback custom calls name by index."""
     keepalives: Sequence[object] = ()
     """The objects whose addresses the program holds. The executable keeps them, so that no other gets their address."""
+    _measured: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What XLA gave for each program that a pass measured, so that the one which it chooses is not compiled again."""
+
+    def run_passes(
+        self, module: ModuleOp, passes: Sequence[ModulePass], later: Sequence[ModulePass] = ()
+    ) -> list[PassRun]:
+        """Run passes that see this target and can measure on it. `later` are those that will run after them."""
+        with targeting(self.target.description):
+            return run_passes(module, passes, self.observers, self._measure, later)
 
     def build(self, module: ModuleOp, xla_options: Mapping[str, Any] | None = None) -> Executable:
-        with targeting(self.target.description):
-            run_passes(module, [GuardXla()], self.observers)
-        xla_options = {**guarding_options(self.target.platform, jaxlib.__version__), **(xla_options or {})}
+        """Guard, lower and compile a module whose passes have run."""
+        return self._build(module, xla_options or {}, is_measurement=False)
+
+    def _measure(self, module: ModuleOp) -> Measurement:
+        executable = replace(self, observers=())._build(module, {}, is_measurement=True)
+        executable.graph = None
+        ports = enumerate(executable.interface.parameters)
+        aliases = {index: port.alias for index, port in ports if port.alias is not None}
+        return Measurement(executable.memory, aliases, partial(fastest_run, executable))
+
+    def _build(self, module: ModuleOp, xla_options: Mapping[str, Any], is_measurement: bool) -> Executable:
+        self.run_passes(module, [GuardXla()])
+        xla_options = {**self._options_for(module), **xla_options}
         text = run_lowering(module, lower, self.observers)
         check_support(module, self.target, len(self.callbacks), bool(self.keepalives))
         interface = Interface.of(module)
+        key = text, tuple(xla_options.items())
+        compiled = self._measured.get(key) or self._compile(module, text, interface, xla_options)
+        if is_measurement:
+            self._measured[key] = compiled
+        executable = Executable(compiled, text, interface, self.target)
+        executable.graph, executable.keepalives = module, self.keepalives
+        return executable
+
+    def _options_for(self, module: ModuleOp) -> dict[str, str]:
+        options = guarding_options(self.target.platform, jaxlib.__version__)
+        keeping = self.target.description.options_to_keep_transfers
+        if keeping and any(isinstance(op, ops.TransferOp) and op.attrs.keep for op in walk(module)):
+            options.update(keeping)
+        return options
+
+    def _compile(self, module: ModuleOp, text: str, interface: Interface, xla_options: Mapping[str, Any]) -> Any:
         devices = self.target.first(interface.device_count)
         options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), xla_options)
         if "lapack_" in text:
@@ -126,9 +149,7 @@ class Builder:
             raise self._explain(error, module) from None
         if len(text) > _LARGE_PROGRAM_BYTES:
             release_free_memory()
-        executable = Executable(compiled, text, interface, self.target)
-        executable.graph, executable.keepalives = module, self.keepalives
-        return executable
+        return compiled
 
     def _explain(self, error: Exception, module: ModuleOp) -> Error:
         # If StableHLO's own verifier objects, it can say at which op.

@@ -18,7 +18,7 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.module import notebook
 from lazyhlo.ir.types import Tensor
-from lazyhlo.passes.planning.plan import Plan
+from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import admit, check_alive, move
 from lazyhlo.runtime.assertions import ASSERTION_TYPE, check_assertions
@@ -218,7 +218,7 @@ class Executable:
         except RuntimeError as error:
             raise Error(f"this executable cannot be loaded: {error}") from None
         executable = Executable(compiled, header["stablehlo"], interface, target)
-        executable.plan = header["plan"] and Plan.from_fields(header["plan"])
+        executable.plan = header["plan"] and PlanReport.from_fields(header["plan"])
         return executable
 
     def _repr_html_(self) -> str:

@@ -12,7 +12,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.types import Tensor
 from lazyhlo.lowering.reading.sources import Shapes, read_program
-from lazyhlo.runtime.export_platforms import restrict_to_platforms
+from lazyhlo.passes.settle_platform import restrict_to_platforms
 
 
 def read_exported(data: bytes, file: str, input_shapes: Shapes | None) -> Module:

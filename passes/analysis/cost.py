@@ -47,7 +47,7 @@ def module_flops(module: ModuleOp) -> int:
     return Costs(module).of_block(graph_of(module).body)
 
 
-class Counter(NamedTuple):
+class LoopCounter(NamedTuple):
     """The loop variable at `position` takes the values `start`, `start + step`, ..., `trips` of them."""
 
     position: int
@@ -60,7 +60,7 @@ class Counter(NamedTuple):
 _BOUNDS = {"LT": (1, 0), "LE": (1, 1), "GT": (-1, 0), "GE": (-1, -1)}
 
 
-def counter_of(loop: LazyOp) -> Counter | None:
+def counter_of(loop: LazyOp) -> LoopCounter | None:
     """The counter of a `lazy.while` that runs from one constant to another."""
     condition, body = (region.block for region in loop.regions)
     test: Any = results_of(condition)[0].owner
@@ -78,7 +78,7 @@ def counter_of(loop: LazyOp) -> Counter | None:
         return None
     step = step if isinstance(update, ops.AddOp) else -step
     sign, beyond = _BOUNDS[test.attrs.comparison_direction]
-    return Counter(position, start, step, max(0, -((start - stop - beyond) // step))) if step * sign > 0 else None
+    return LoopCounter(position, start, step, max(0, -((start - stop - beyond) // step))) if step * sign > 0 else None
 
 
 def results_of(block: Block) -> tuple[SSAValue, ...]:

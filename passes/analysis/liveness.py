@@ -3,7 +3,7 @@
 The figures are for one device and for the ops in the order of the text. They are a model: XLA picks its own order.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from lazyhlo.ir.sizes import show_size
 from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.xdsl_adapter import ops_of, position_of
-from lazyhlo.passes.analysis.tasks import Program, Task, TaskGraph, find_tasks
+from lazyhlo.passes.analysis.tasks import ModuleFacts, Task, TaskGraph, find_tasks
 
 
 class Span:
@@ -104,11 +104,12 @@ class Liveness:
     """Largest first, with those inside the call or loop that is running."""
 
 
-def analyse_liveness(module: ModuleOp) -> Liveness:
-    """Types must have been inferred."""
+def analyse_liveness(module: ModuleOp, aliases: Mapping[int, int] | None = None) -> Liveness:
+    """The live bytes at each op of a typed module. `aliases`, from parameter to result, stand in for its own."""
     model, graph = MemoryModel(module), graph_of(module)
-    resident = resident_values(graph, {port.alias for port in graph.signature.parameters})
-    timeline, fixed = model.timeline(graph.body), sum(map(model.program.bytes_of, resident))
+    aliased = {port.alias for port in graph.signature.parameters} if aliases is None else {*aliases.values()}
+    resident = resident_values(graph, aliased)
+    timeline, fixed = model.timeline(graph.body), sum(map(model.facts.bytes_of, resident))
     during = {task.ops[-1]: int(live) for task, live in zip(timeline.steps, timeline.live, strict=True)}
     after = timeline.live - [task.scratch for task in timeline.steps] + timeline.reused
     for stays in timeline.spans:
@@ -135,13 +136,13 @@ class MemoryModel:
     """The timelines of a module's blocks, until it is changed."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.program = Program(module)
+        self.facts = ModuleFacts(module)
         self._timelines: dict[Block, Timeline] = {}
         self._names: dict[Operation, dict[SSAValue, str]] = {}
 
     def timeline(self, block: Block) -> Timeline:
         if block not in self._timelines:
-            graph = find_tasks(block, self.program, lambda inner: self.timeline(inner).peak)
+            graph = find_tasks(block, self.facts, lambda inner: self.timeline(inner).peak)
             self._timelines[block] = Timeline(graph, graph.tasks)
         return self._timelines[block]
 
@@ -154,7 +155,7 @@ class MemoryModel:
         if inside is not None:
             return values + inside
         task = timeline.steps[time]
-        bodies = [self.timeline(body) for op in task.ops[-1:] for body in self.program.bodies_of(op)]
+        bodies = [self.timeline(body) for op in task.ops[-1:] for body in self.facts.bodies_of(op)]
         return values + self.values_at_peak(max(bodies, key=lambda body: body.peak)) if bodies else values
 
     def describe(self, values: Sequence[SSAValue]) -> list[LiveValue]:
@@ -169,12 +170,12 @@ class MemoryModel:
         name = self._names[function][value] + ("" if isinstance(function, GraphOp) else f" in @{function.sym_name}")
         owner = self._source(value).owner
         origin, op = ("parameter", owner.parent_op()) if isinstance(owner, Block) else (owner.name, owner)
-        return LiveValue(name, type_of(value).text, self.program.bytes_of(value), origin, position_of(op))
+        return LiveValue(name, type_of(value).text, self.facts.bytes_of(value), origin, position_of(op))
 
     def _source(self, value: SSAValue) -> SSAValue:
         """For the result of a call, the value that the callee computes."""
         while isinstance(value, OpResult) and isinstance(value.op, ops.CallOp):
-            returned = self.program.functions[value.op.attrs.callee].returned[value.index]
+            returned = self.facts.functions[value.op.attrs.callee].returned[value.index]
             if not isinstance(returned, OpResult):
                 break
             value = returned

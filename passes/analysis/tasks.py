@@ -72,7 +72,7 @@ class TaskGraph:
         return self.numbers[value]
 
 
-class Program:
+class ModuleFacts:
     """What the analyses know of a module, until it is changed."""
 
     def __init__(self, module: ModuleOp) -> None:
@@ -106,7 +106,7 @@ def _block_of(value: SSAValue) -> Block | None:
     return value.owner if isinstance(value.owner, Block) else value.owner.parent
 
 
-def find_tasks(block: Block, program: Program, peak_of: Callable[[Block], int]) -> TaskGraph:
+def find_tasks(block: Block, facts: ModuleFacts, peak_of: Callable[[Block], int]) -> TaskGraph:
     """`peak_of` gives the temporaries of a loop's body, a branch or a function."""
     graph, returned = TaskGraph(block), set(results_of(block))
     body = [op for op in ops_of(block) if not isinstance(op, ops.ReturnOp)]
@@ -127,15 +127,15 @@ def find_tasks(block: Block, program: Program, peak_of: Callable[[Block], int]) 
             effort[op.result] = work if type_of(op.result).nbytes > 16 else 0
             behind[op.result] = reads[op]
     returned = {source for value in returned for source in behind.get(value, (value,))}
-    for group in _fuse([op for op in body if op not in graph.views], reads, returned, program):
+    for group in _fuse([op for op in body if op not in graph.views], reads, returned, facts):
         root, inner = group[-1], {value for op in group[:-1] for value in op.results}
         sources = {value: None for op in group for value in reads[op] if value not in inner}
         inputs = [graph.numbers[value] if value in graph.numbers else graph.add_buffer(value) for value in sources]
-        task = Task(group, tuple(inputs), (), sum(map(program.costs.of_op, group)), 0, root in program.effects)
+        task = Task(group, tuple(inputs), (), sum(map(facts.costs.of_op, group)), 0, root in facts.effects)
         task.can_repeat = not task.has_effects and can_repeat(root)
-        bodies = program.bodies_of(root)
-        task.scratch = max(map(peak_of, bodies)) if bodies else _copied_bytes(root, graph.views, program)
-        sizes = [0 if value in returned or _is_free(value) else program.bytes_of(value) for value in root.results]
+        bodies = facts.bodies_of(root)
+        task.scratch = max(map(peak_of, bodies)) if bodies else _copied_bytes(root, graph.views, facts)
+        sizes = [0 if value in returned or _is_free(value) else facts.bytes_of(value) for value in root.results]
         task.outputs = tuple(map(graph.add_buffer, root.results, sizes, [task] * len(sizes)))
         if all(isinstance(op, ElementwiseOp) for op in group):
             direct = {value for op in group for value in operands_of(op) if value.type is root.result.type}
@@ -176,7 +176,7 @@ def _is_free(value: Any) -> bool:
 
 
 def _fuse(
-    body: list[LazyOp], reads: dict[Operation, tuple[SSAValue, ...]], returned: set[SSAValue], program: Program
+    body: list[LazyOp], reads: dict[Operation, tuple[SSAValue, ...]], returned: set[SSAValue], facts: ModuleFacts
 ) -> list[list[LazyOp]]:
     """Groups of ops, in the order of their last. An op joins its only user if that is near, or if it grows its data."""
     phases, phase = {}, 0
@@ -189,12 +189,10 @@ def _fuse(
     for op in reversed(body):
         # Arguments are there in any case, so reading them later costs nothing.
         root = op
-        read: dict[SSAValue, int] = {
-            value: program.bytes_of(value) for value in reads[op] if isinstance(value, OpResult)
-        }
+        read: dict[SSAValue, int] = {value: facts.bytes_of(value) for value in reads[op] if isinstance(value, OpResult)}
         if is_fusible(op) and op.result not in returned and len(users := readers.get(op.result, set())) == 1:
             (user,) = users
-            size = program.bytes_of(op.result)
+            size = facts.bytes_of(op.result)
             added = sum(count for value, count in read.items() if value not in sources[user]) - size
             is_near = phases[user] == phases[op] and sum(sources[user].values()) + added <= _WIDEST_FUSION * size
             # A fused op runs once for each element that its user writes, so XLA computes a small one beforehand.
@@ -209,7 +207,7 @@ def _fuse(
     return [group[::-1] for group in reversed(groups.values())]
 
 
-def _copied_bytes(op: LazyOp, views: set[Operation], program: Program) -> int:
+def _copied_bytes(op: LazyOp, views: set[Operation], facts: ModuleFacts) -> int:
     """The operands that XLA must lay out afresh for an op that it cannot fuse them into."""
     if is_fusible(op) or isinstance(op, _IN_PLACE) or _is_view(op):
         return 0
@@ -217,8 +215,7 @@ def _copied_bytes(op: LazyOp, views: set[Operation], program: Program) -> int:
         # XLA:CPU spells out each coordinate of each element of the operand, and twice those of the chosen ones.
         whole, chosen = operands_of(op)[:2]
         elements = [
-            program.bytes_of(value) * tensor_of(value).size // max(type_of(value).nbytes, 1)
-            for value in (whole, chosen)
+            facts.bytes_of(value) * tensor_of(value).size // max(type_of(value).nbytes, 1) for value in (whole, chosen)
         ]
         return 4 * tensor_of(whole).rank * (elements[0] + 2 * elements[1])
     total = 0
@@ -228,7 +225,7 @@ def _copied_bytes(op: LazyOp, views: set[Operation], program: Program) -> int:
             source = operands_of(source)[0].owner
         is_rearranged = source in views and (isinstance(source, _LAID_OUT) or is_fusible(source))
         if is_rearranged or _needs_transposing(op, index):
-            total += program.bytes_of(operand)
+            total += facts.bytes_of(operand)
     return total
 
 

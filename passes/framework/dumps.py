@@ -1,16 +1,21 @@
-"""The dump flags: the IR around each pass, the time that each took, and what each counted."""
+"""The dump flags: the IR around each pass, whether it is valid, the time that each took, and what each counted."""
 
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.text.printer import print_module
-from lazyhlo.passes.framework.manager import Observer, Stage
+from lazyhlo.ir.verifier import verify
+from lazyhlo.passes.framework.manager import Observer, PassRun
+from lazyhlo.passes.framework.reproducer import write_reproducer
+from lazyhlo.passes.framework.saved_module import SavedModule
 
 
 @dataclass(frozen=True)
@@ -25,40 +30,50 @@ class DumpOptions:
     timing: bool = False
     statistics: bool = False
     locations: bool = False
+    verify_each: bool = False
+
+
+class _Start(NamedTuple):
+    """What the options ask to keep of the IR before a pass."""
+
+    text: str | None
+    ops: int
+    module: SavedModule | None
 
 
 class Dumper(Observer):
-    """Call `finish` after the last stage, for the timing and the statistics."""
+    """Call `finish` after the last pass, for the timing and the statistics."""
 
     def __init__(self, options: DumpOptions) -> None:
         self.options = options
-        self.stages: list[tuple[Stage, int, int]] = []
-        self.text_before = ""
-        self.ops_before = 0
+        self.starts: dict[PassRun, _Start] = {}
+        self.finished: list[tuple[PassRun, int, int]] = []
+        """Each run, with the number of ops before it and after it."""
         self.files_written = 0
 
-    def before(self, stage: Stage) -> None:
+    def before(self, run: PassRun) -> None:
         options = self.options
-        if options.print_ir_before_all or stage.name in options.print_ir_before:
-            _print_ir("Before", stage.name, stage.text(options.locations))
-        if options.print_ir_after_change:
-            self.text_before = stage.text(options.locations)
-        if options.statistics:
-            self.ops_before = len(walk(stage.module))
+        if options.print_ir_before_all or run.name in options.print_ir_before:
+            _print_ir("Before", run.name, run.text(options.locations))
         if options.dump_dir is not None and not self.files_written:
-            self.write_file("input", stage.text(options.locations))
+            self.write_file("input", run.text(options.locations))
+        self.starts[run] = _Start(
+            run.text(options.locations) if options.print_ir_after_change else None,
+            len(walk(run.module)) if options.statistics else 0,
+            SavedModule(run.module) if options.verify_each else None,
+        )
 
-    def after(self, stage: Stage) -> None:
-        options = self.options
+    def after(self, run: PassRun) -> None:
+        options, start = self.options, self.starts.pop(run)
+        if start.module and run.pass_:
+            _verify(run.module, run.pass_, start.module)
         every_pass = options.print_ir_after_all or (options.print_ir_after_change and not options.print_ir_after)
-        if every_pass or stage.name in options.print_ir_after:
-            text = stage.text(options.locations)
-            if not options.print_ir_after_change or text != self.text_before:
-                _print_ir("After", stage.name, text)
+        if (every_pass or run.name in options.print_ir_after) and (text := run.text(options.locations)) != start.text:
+            _print_ir("After", run.name, text)
         if options.dump_dir is not None:
-            self.write_file(stage.name, stage.text(options.locations))
+            self.write_file(run.name, run.text(options.locations))
         if options.timing or options.statistics:
-            self.stages.append((stage, self.ops_before, len(walk(stage.module))))
+            self.finished.append((run, start.ops, len(walk(run.module))))
 
     def write_file(self, name: str, text: str) -> None:
         folder = Path(self.options.dump_dir or ".")
@@ -75,18 +90,26 @@ class Dumper(Observer):
             self.write_file("input", print_module(module, locations=self.options.locations))
         lines = []
         if self.options.timing:
-            total = sum(stage.seconds for stage, _, _ in self.stages)
+            total = sum(run.seconds for run, _, _ in self.finished)
             lines.append("===== Pass execution timing report =====")
-            for name, seconds in [*((stage.name, stage.seconds) for stage, _, _ in self.stages), ("Total", total)]:
+            for name, seconds in [*((run.name, run.seconds) for run, _, _ in self.finished), ("Total", total)]:
                 lines.append(f"{seconds:10.4f} s ({seconds / (total or 1):6.1%})  {name}")
         if self.options.statistics:
             lines.append("===== Pass statistics report =====")
-            for stage, ops_before, ops_after in self.stages:
-                lines.append(f"{stage.name}: {ops_before} -> {ops_after} ops")
-                lines += [f"{amount:10}  {what}" for what, amount in stage.counters.items()]
+            for run, ops_before, ops_after in self.finished:
+                lines.append(f"{run.name}: {ops_before} -> {ops_after} ops")
+                lines += [f"{amount:10}  {what}" for what, amount in run.counters.items()]
         if lines:
             print("\n".join(lines), file=sys.stderr)
-        self.stages.clear()
+        self.finished.clear()
+
+
+def _verify(module: ModuleOp, pass_: ModulePass, before: SavedModule) -> None:
+    try:
+        verify(module)
+    except Error as error:
+        replay = write_reproducer(before.restore(), pass_, flags=["--verify-each"])
+        raise Error(f"the pass {pass_.name} left invalid IR: {error.message}{replay}", error.position) from None
 
 
 def _print_ir(when: str, name: str, text: str) -> None:

@@ -1,10 +1,10 @@
-"""Running a pipeline, with observers that can watch each stage."""
+"""Running a pipeline, with observers that can watch each pass."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
@@ -16,38 +16,48 @@ from lazyhlo.ir.module import Module, copy_module
 from lazyhlo.ir.text.printer import print_module
 from lazyhlo.ir.verifier import ensure_types, verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
-from lazyhlo.passes.framework.adoption import adopt_attributes, adopt_new_ops, drop_stray_uses, wiring_of
+from lazyhlo.passes.framework.adoption import adopt_attributes, adopt_new_ops, drop_stray_uses
 from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.donation import Donation, mark_donated
+from lazyhlo.passes.framework.kept_spaces import keep_result_spaces, result_spaces
 from lazyhlo.passes.framework.outside_code import describe_failure
 from lazyhlo.passes.framework.registry import LOWERING
 from lazyhlo.passes.framework.reproducer import write_reproducer
+from lazyhlo.passes.framework.requests import Measurement, Requests, answered_by
+from lazyhlo.passes.framework.saved_module import SavedModule
 from lazyhlo.passes.framework.statistics import counting_into
-from lazyhlo.passes.framework.target import describe, targeting
+from lazyhlo.passes.framework.target import describe, target, targeting
 from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 
+# Compiles a module whose passes have all run.
+Measurer = Callable[[ModuleOp], Measurement]
 
-@dataclass
-class Stage:
+
+@dataclass(eq=False)
+class PassRun:
     """One pass, or the lowering, at work on `module`."""
 
     name: str
     module: ModuleOp
     pass_: ModulePass | None = None
     seconds: float = 0.0
+    """Its own time, without that of nested passes, of measurements, and of the checks around an outside pass."""
     counters: Counter[str] = field(default_factory=Counter)
     stablehlo: str | None = None
+    report: object = None
 
     def text(self, locations: bool = False) -> str:
         return print_module(self.module, locations=locations) if self.stablehlo is None else self.stablehlo
 
 
 class Observer:
-    def before(self, stage: Stage) -> None:
+    """Is told of each run. The runs of nested passes fall between the `before` and `after` of the pass around them."""
+
+    def before(self, run: PassRun) -> None:
         pass
 
-    def after(self, stage: Stage) -> None:
+    def after(self, run: PassRun) -> None:
         pass
 
 
@@ -68,14 +78,32 @@ def apply_passes(graph: ModuleOp, passes: PipelineLike = None, donate: Donation 
     return module
 
 
-def run_passes(module: ModuleOp, passes: Sequence[ModulePass], observers: Sequence[Observer] = ()) -> None:
-    """Change `module`, which must be valid, in place."""
-    context = new_context()
+def run_passes(
+    module: ModuleOp,
+    passes: Sequence[ModulePass],
+    observers: Sequence[Observer] = (),
+    measurer: Measurer | None = None,
+    later: Sequence[ModulePass] = (),
+) -> list[PassRun]:
+    """Change `module`, which must be valid, in place. `later` are the passes that the caller will run after these."""
+    context, runs, has_types = new_context(), [], False
     with paused_gc():
-        has_types = False
-        for pass_ in passes:
-            _observed(Stage(pass_.name, module, pass_), observers, partial(_apply, context, has_types))
-            has_types = isinstance(pass_, TypedPass) and is_built_in(pass_)
+        for index, pass_ in enumerate(passes):
+            run = PassRun(pass_.name, module, pass_)
+            requests = _Answers(run, observers, measurer, [*passes[index + 1 :], *later])
+            apply = _apply_built_in if is_built_in(pass_) else _apply_outside
+            with _observed(run, observers), answered_by(requests):
+                has_types = apply(run, pass_, context, has_types)
+            runs.append(run)
+    return runs
+
+
+def run_lowering(module: ModuleOp, lower: Callable[[ModuleOp], str], observers: Sequence[Observer] = ()) -> str:
+    """Call `lower` so that it is dumped and timed like a pass."""
+    run = PassRun(LOWERING, module)
+    with _observed(run, observers):
+        run.stablehlo = lower(module)
+    return run.stablehlo
 
 
 def new_context() -> Context:
@@ -85,59 +113,93 @@ def new_context() -> Context:
     return context
 
 
-def run_lowering(module: ModuleOp, lower: Callable[[ModuleOp], str], observers: Sequence[Observer] = ()) -> str:
-    """Call `lower` as a stage, so that it is dumped and timed like a pass."""
+class _Answers(Requests):
+    def __init__(
+        self, run: PassRun, observers: Sequence[Observer], measurer: Measurer | None, later: Sequence[ModulePass]
+    ) -> None:
+        self.run, self.observers, self.measurer, self.later = run, observers, measurer, later
+        self.target = target()
 
-    def work(stage: Stage) -> None:
-        stage.stablehlo = lower(module)
+    def measure(self, module: ModuleOp) -> Measurement | None:
+        if self.measurer is None:
+            return None
+        with _timed(self.run, -1), targeting(self.target):
+            trial = copy_module(module)
+            if self.run.pass_ and not is_built_in(self.run.pass_):
+                adopt_attributes(trial)
+                verify(trial)
+            later = [pass_ for pass_ in self.later if getattr(pass_, "runs_in_measurements", True)]
+            run_passes(trial, later, (), self.measurer)
+            return self.measurer(trial)
 
-    return _observed(Stage(LOWERING, module), observers, work).text()
+    def run_nested(self, module: ModuleOp, passes: Sequence[ModulePass]) -> None:
+        with _timed(self.run, -1):
+            run_passes(module, passes, self.observers, self.measurer, self.later)
+
+    def report(self, value: object) -> None:
+        self.run.report = value
 
 
-def _observed(stage: Stage, observers: Sequence[Observer], work: Callable[[Stage], None]) -> Stage:
+@contextmanager
+def _observed(run: PassRun, observers: Sequence[Observer]) -> Iterator[None]:
     for observer in observers:
-        observer.before(stage)
+        observer.before(run)
+    with counting_into(run.counters), _timed(run):
+        yield
+    for observer in observers:
+        observer.after(run)
+
+
+@contextmanager
+def _timed(run: PassRun, sign: int = 1) -> Iterator[None]:
+    """Add the time of the block to that of `run`, or with a sign of -1 take it out."""
     start = time.perf_counter()
-    with counting_into(stage.counters):
-        work(stage)
-    # An outside pass is timed without the checks around it.
-    stage.seconds = stage.seconds or time.perf_counter() - start
-    for observer in observers:
-        observer.after(stage)
-    return stage
-
-
-def _apply(context: Context, has_types: bool, stage: Stage) -> None:
-    assert stage.pass_ is not None
-    if not is_built_in(stage.pass_):
-        _apply_outside(stage, stage.pass_, context)
-        return
     try:
-        if has_types and isinstance(stage.pass_, TypedPass):
-            stage.pass_.apply_typed(stage.module)
+        yield
+    finally:
+        run.seconds += sign * (time.perf_counter() - start)
+
+
+def _apply_built_in(run: PassRun, pass_: ModulePass, context: Context, has_types: bool) -> bool:
+    """Run the pass. Gives whether every result is known to have its type, as `has_types` says of the input."""
+    spaces = result_spaces(run.module)
+    try:
+        if has_types and isinstance(pass_, TypedPass):
+            pass_.apply_typed(run.module)
         else:
-            stage.pass_.apply(context, stage.module)
-    except (Error, MemoryError):
+            pass_.apply(context, run.module)
+        keep_result_spaces(run.module, spaces)
+    except (Error, MemoryError, BrokenPipeError):
         raise
     except Exception as error:
         reason, position = describe_failure(error)
-        raise Error(f"the pass {stage.name} failed: {reason}", position) from error
+        raise Error(f"the pass {run.name} failed: {reason}", position) from error
+    return isinstance(pass_, TypedPass)
 
 
-def _apply_outside(stage: Stage, pass_: ModulePass, context: Context) -> None:
-    module = stage.module
-    ensure_types(module)
-    before, wiring = copy_module(module), wiring_of(module)
-    fault, start = "failed", time.perf_counter()
+def _apply_outside(run: PassRun, pass_: ModulePass, context: Context, has_types: bool) -> bool:
+    """Like `_apply_built_in`, but check what the pass changed, and write a reproducer if it went wrong."""
+    module = run.module
+    with _timed(run, -1):
+        if not has_types:
+            ensure_types(module)
+        before, spaces = SavedModule(module), result_spaces(module)
+    fault = "failed"
     try:
         pass_.apply(context, module)
-        fault, stage.seconds = "left invalid IR", time.perf_counter() - start
-        adopt_new_ops(module, wiring)
-        adopt_attributes(module)
-        verify(module)
-        drop_stray_uses(module)
+        fault = "left invalid IR"
+        with _timed(run, -1):
+            if before.is_unchanged():
+                return True
+            adopt_new_ops(module, before.wiring)
+            adopt_attributes(module)
+            keep_result_spaces(module, spaces, before.wiring)
+            verify(module)
+            drop_stray_uses(module)
     except (BrokenPipeError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
         reason, position = describe_failure(error)
-        raise Error(f"the pass {stage.name} {fault}: {reason}{write_reproducer(before, pass_)}", position) from error
+        replay = write_reproducer(before.restore(), pass_)
+        raise Error(f"the pass {run.name} {fault}: {reason}{replay}", position) from error
+    return False

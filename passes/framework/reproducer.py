@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 
 from lazyhlo.ir.text.printer import print_module
 from lazyhlo.passes.framework.registry import files_to_load
+from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.pipeline import show_pass
 
 _chosen_path: ContextVar[str | None] = ContextVar("reproducer", default=None)
@@ -31,9 +32,10 @@ def reproducers_at(path: str | None) -> Iterator[None]:
 def write_reproducer(
     before: ModuleOp, pass_: ModulePass, command: str = "lazyhlo-opt", flags: Sequence[str] = ()
 ) -> str:
-    """Gives the lines to add to the error."""
+    """Write the IR that `pass_` got, and give the lines about it to add to the error."""
     loads = [word for file in files_to_load(pass_) for word in ("--load", file)]
-    words = shlex.join([*loads, "-p", show_pass(pass_), *flags])
+    platform = [] if target().platform == "cpu" or "--target" in flags else ["--target", target().platform]
+    words = shlex.join([*loads, "-p", show_pass(pass_), *platform, *flags])
     comment = "".join(f"// {line}\n" for line in f"RUN: {command} %s {words.replace('%', '%%')}".splitlines())
     path = _chosen_path.get()
     try:

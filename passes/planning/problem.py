@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.signature import DEVICE
-from lazyhlo.passes.analysis.tasks import Program, Task, TaskGraph
+from lazyhlo.passes.analysis.tasks import ModuleFacts, Task, TaskGraph
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.planning.ordering import frugal_order
 
@@ -31,11 +31,11 @@ def is_transfer(task: Task) -> bool:
 
 class Problem:
     def __init__(
-        self, graph: TaskGraph, program: Program, target: TargetDescription, aliases: Mapping[SSAValue, SSAValue]
+        self, graph: TaskGraph, facts: ModuleFacts, target: TargetDescription, aliases: Mapping[SSAValue, SSAValue]
     ) -> None:
         """`aliases` gives the result that is written over each of some parameters."""
         self.graph, self.target = graph, target
-        self.bytes = list(map(program.bytes_of, graph.values))
+        self.bytes = list(map(facts.bytes_of, graph.values))
         numbers = graph.numbers
         pairs = [(numbers[old], numbers[new]) for old, new in aliases.items() if old in numbers and new in numbers]
         self.overwritten_by = {old: new for old, new in pairs if graph.producers[new]}

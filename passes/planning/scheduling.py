@@ -14,7 +14,7 @@ from lazyhlo.passes.analysis.cost import counter_of, results_of
 from lazyhlo.passes.analysis.liveness import MemoryModel, Timeline, resident_values
 from lazyhlo.passes.analysis.tasks import Task
 from lazyhlo.passes.framework.target import TargetDescription
-from lazyhlo.passes.planning.offloading import prefetch
+from lazyhlo.passes.planning.prefetching import prefetch
 from lazyhlo.passes.planning.problem import Problem
 from lazyhlo.passes.planning.search import cheapest_schedule
 from lazyhlo.passes.planning.stages import cut_into_stages
@@ -49,17 +49,18 @@ class Scheduler:
     def __init__(self, module: ModuleOp, aliases: Mapping[int, int], target: TargetDescription) -> None:
         self.module, self.target, self.model = module, target, MemoryModel(module)
         self.graph = graph = graph_of(module)
+        self.aliases = aliases
         self.resident = resident_values(graph, set(aliases.values()))
-        self.fixed_bytes = sum(map(self.model.program.bytes_of, self.resident))
-        self._aliases = {graph.body.args[index]: graph.returned[result] for index, result in aliases.items()}
+        self.fixed_bytes = sum(map(self.model.facts.bytes_of, self.resident))
+        self._updates = {graph.body.args[index]: graph.returned[result] for index, result in aliases.items()}
         self._problems: dict[Block, Problem] = {}
         self._unplanned_scratch: dict[Task, int] = {}
 
     def problem(self, block: Block) -> Problem:
         if block not in self._problems:
             is_loop = isinstance(block.parent_op(), ops.WhileOp)
-            aliases: Any = dict(zip(block.args, results_of(block), strict=True)) if is_loop else self._aliases
-            problem = Problem(self.model.timeline(block).graph, self.model.program, self.target, aliases)
+            aliases: Any = dict(zip(block.args, results_of(block), strict=True)) if is_loop else self._updates
+            problem = Problem(self.model.timeline(block).graph, self.model.facts, self.target, aliases)
             self._problems[block] = problem
             self._unplanned_scratch.update((task, task.scratch) for task in problem.graph.tasks if _bodies(task))
         return self._problems[block]

@@ -14,7 +14,7 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
-from lazyhlo.passes.analysis.cost import Counter, constant_integer, counter_of, is_invariant, results_of
+from lazyhlo.passes.analysis.cost import LoopCounter, constant_integer, counter_of, is_invariant, results_of
 
 _MOST_TRIPS = 1_000_000
 _DEEPEST_INDEX = 6
@@ -93,7 +93,7 @@ def _is_one_slot(whole: SSAValue, part: SSAValue, indices: Any) -> bool:
     return bool(indices) and tensor_of(part).shape == (1, *tensor_of(whole).shape[1:])
 
 
-def _evaluate(value: SSAValue, loop: LazyOp, counter: Counter, depth: int = 0) -> Any:
+def _evaluate(value: SSAValue, loop: LazyOp, counter: LoopCounter, depth: int = 0) -> Any:
     """The value on each trip, or NaN where it is not simple arithmetic on the counter."""
     op: Any = value.owner
     if isinstance(value, BlockArgument):

@@ -42,6 +42,12 @@ def write_module(module: ModuleOp, plans: Mapping[Block, tuple[Problem, Sequence
     return Module([*copies, *writer.functions], module.attributes)
 
 
+def replace_contents(module: ModuleOp, source: ModuleOp) -> None:
+    """Move the graph and the functions of `source` into `module`, in place of its own."""
+    module.body.detach_block(0)
+    module.body.add_block(source.body.detach_block(0))
+
+
 class _ModuleWriter:
     def __init__(self, module: ModuleOp, plans: Mapping[Block, tuple[Problem, Sequence[Sequence[Task]]]]) -> None:
         self.plans, self.graph = plans, graph_of(module)

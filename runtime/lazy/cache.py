@@ -14,15 +14,16 @@ from typing import Any, NamedTuple
 import jax
 import jaxlib
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 import lazyhlo
 from lazyhlo import ir, lowering, passes, runtime
 from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Error
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
-from lazyhlo.passes.framework.manager import run_passes
+from lazyhlo.passes.framework.manager import Observer
 from lazyhlo.runtime import jax_adapter
-from lazyhlo.runtime.compiler import Builder, compile_in_place
+from lazyhlo.runtime.compiler import Compiler, compile_in_place
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy import disk_cache
 from lazyhlo.runtime.lazy.callbacks import Callbacks
@@ -60,11 +61,14 @@ def executable_for(
     callbacks = Callbacks(functions)
     is_dumped = dumps != DumpOptions()
 
+    def run_early(some: Sequence[ModulePass], *observers: Observer) -> None:
+        Compiler(target, observers, callbacks.entry_points, keepalives).run_passes(module, some, later=passes[done:])
+
     def compiled(first: int) -> Executable:
         dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and _new_folder(dumps.dump_dir)))
-        run_passes(module, passes[first:done], [early, dumper])
-        builder = Builder(target, [late, dumper], callbacks.entry_points, keepalives)
-        executable = compile_in_place(module, passes[done:], builder, settings.memory_budget)
+        run_early(passes[first:done], early, dumper)
+        compiler = Compiler(target, [late, dumper], callbacks.entry_points, keepalives)
+        executable = compile_in_place(module, passes[done:], compiler, settings.memory_budget)
         dumper.finish(module)
         late.replays = {graph: replay for graph, replay in late.replays.items() if graph is executable.graph}
         # The graph is ten times the size of its text, and no step looks at it again.
@@ -75,7 +79,7 @@ def executable_for(
     # A pass after `fit-memory` has no input until a plan is compiled, and a dump has to show one whole compilation.
     if late.indices or (early.indices and is_dumped):
         return CachedExecutable(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
-    run_passes(module, passes[:done], [early])
+    run_early(passes[:done], early)
     replays = [*early.replays.values()]
     options = jax_adapter.compile_options(target.devices[:1], False, (), {}).SerializeAsString()
     source = (replays[0].digest if replays else digest_of(module), repr(passes[done:]), settings.memory_budget, options)

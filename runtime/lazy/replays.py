@@ -24,7 +24,7 @@ from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.fit_memory import FitMemory
 from lazyhlo.passes.framework.built_in import is_built_in
-from lazyhlo.passes.framework.manager import Observer, Stage, new_context
+from lazyhlo.passes.framework.manager import Observer, PassRun, new_context
 
 
 @dataclass
@@ -59,15 +59,15 @@ class ReplayRecorder(Observer):
         self.indices, self.passes = indices, [pipeline[index] for index in indices]
         self.replays: dict[ModuleOp, Replay] = {}
 
-    def before(self, stage: Stage) -> None:
-        if self.passes and stage.pass_ is self.passes[0] and stage.module not in self.replays:
-            self.replays[stage.module] = replay = Replay(copy_module(stage.module), self.indices)
+    def before(self, run: PassRun) -> None:
+        if self.passes and run.pass_ is self.passes[0] and run.module not in self.replays:
+            self.replays[run.module] = replay = Replay(copy_module(run.module), self.indices)
             ensure_types(replay.before)
 
-    def after(self, stage: Stage) -> None:
-        if self.passes and stage.pass_ is self.passes[-1]:
-            replay = self.replays[stage.module]
-            replay.digest, replay.contents = digest_of(stage.module), _contents(stage.module)
+    def after(self, run: PassRun) -> None:
+        if self.passes and run.pass_ is self.passes[-1]:
+            replay = self.replays[run.module]
+            replay.digest, replay.contents = digest_of(run.module), _contents(run.module)
             replay.declared = _declared_keys(self.passes)
 
 

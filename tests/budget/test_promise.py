@@ -12,9 +12,8 @@ import pytest
 from programs import after, bits, run_on_jaxlib, stablehlo_of
 
 import lazyhlo
-from lazyhlo.passes.planning.plan import BudgetError
-from lazyhlo.runtime import budget as fitting
-from lazyhlo.runtime.compiler import Builder
+from lazyhlo.passes.planning.report import BudgetError
+from lazyhlo.runtime import jax_adapter
 
 ROWS = 256
 X = np.linspace(-1, 1, ROWS * 64, dtype=np.float32).reshape(ROWS, 64)
@@ -113,14 +112,15 @@ def test_a_program_without_temporaries_is_refused_too():
 
 
 def test_a_program_that_the_device_refuses_is_planned(graph, budget, monkeypatch):
-    build = Builder.build
+    compile_and_load = jax_adapter.compile_and_load
 
-    def on_a_small_device(self, module, options=None):
-        if (executable := build(self, module, options)).memory.peak_bytes > budget:
-            raise fitting.OutOfMemoryError("ran out of memory")
-        return executable
+    def on_a_small_device(*arguments):
+        compiled = compile_and_load(*arguments)
+        if compiled.get_compiled_memory_stats().temp_size_in_bytes > 7 * X.nbytes:
+            raise RuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
+        return compiled
 
-    monkeypatch.setattr(Builder, "build", on_a_small_device)
+    monkeypatch.setattr(jax_adapter, "compile_and_load", on_a_small_device)
     assert lazyhlo.compile(graph, memory_budget=budget).memory.peak_bytes <= budget
 
 

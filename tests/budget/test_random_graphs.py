@@ -9,7 +9,7 @@ import pytest
 from programs import stablehlo_of
 
 import lazyhlo
-from lazyhlo.passes.framework.manager import apply_passes
+from lazyhlo.extend import aliases, apply_passes
 from lazyhlo.passes.framework.target import describe
 from lazyhlo.passes.planning.planner import Planner
 
@@ -45,9 +45,11 @@ def random_step(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_smallest_plan_keeps_every_result(seed):
     step, weights = random_step(seed), np.random.default_rng(seed).standard_normal((3, SIDE, SIDE), np.float32)
-    module = apply_passes(lazyhlo.parse(stablehlo_of(step, *weights)), donate="all")
+    target = describe(("cpu", "tpu")[seed % 2])
+    graph = lazyhlo.parse(stablehlo_of(step, *weights))
+    module = apply_passes(graph, "inline,default,join-branches,split-barriers", donate="all")
     # The CPU runs an accelerator's transfers too, although they save nothing there.
-    draft = Planner(module, describe(("cpu", "tpu")[seed % 2])).draft(0)
-    assert len(draft.schedule.stages) > 1
-    for actual, expected in zip(lazyhlo.compile(draft.write())(*weights), jax.jit(step)(*weights), strict=True):
+    plan = Planner(module, target, aliases(module)).plan(0)
+    assert plan.stage_count > 1
+    for actual, expected in zip(lazyhlo.compile(plan.write())(*weights), jax.jit(step)(*weights), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)

@@ -13,8 +13,6 @@ import numpy as np
 import pytest
 from commands import STEP, SUBTRACT_TO_ADD, shell, write, write_pass
 
-from lazyhlo.cli.compare import is_noise
-
 import lazyhlo
 from lazyhlo.cli.compare import is_noise
 from lazyhlo.cli.execution import wait_for

@@ -12,7 +12,7 @@ from lazyhlo.ir.aliasing import donation_conflict
 from lazyhlo.ir.errors import Error, Position, excerpt, plural
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import position_of
-from lazyhlo.passes.framework.manager import Observer, Stage
+from lazyhlo.passes.framework.manager import Observer, PassRun
 from lazyhlo.passes.framework.reproducer import write_reproducer
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.targets import Target
@@ -50,23 +50,23 @@ class NumericsChecker(Observer):
         self.known: tuple[bytes, dict[Trial, _Outcome]] = (b"", {})
         self.is_whole = False
 
-    def before(self, stage: Stage) -> None:
-        if stage.pass_ is not None:
-            self.old = Snapshot(stage.module)
+    def before(self, run: PassRun) -> None:
+        if run.pass_ is not None:
+            self.old = Snapshot(run.module)
 
-    def after(self, stage: Stage) -> None:
-        if stage.pass_ is None:
+    def after(self, run: PassRun) -> None:
+        if run.pass_ is None:
             return
-        old, new = self.old, Snapshot(stage.module)
+        old, new = self.old, Snapshot(run.module)
         try:
             _check_signature(old, new)
             verdict = "the same ops" if old.code == new.code else self._compare(old, new)
         except _Fault as fault:
-            replay = write_reproducer(old.module, stage.pass_, "lazyhlo-run", self.options.replay_flags)
-            raise Error(f"the pass {stage.name} {fault.message}{replay}", fault.position) from None
+            replay = write_reproducer(old.module, run.pass_, "lazyhlo-run", self.options.replay_flags)
+            raise Error(f"the pass {run.name} {fault.message}{replay}", fault.position) from None
         finally:
             self.runner = cache(self._new_runner)
-        _say(f"{stage.name}: {verdict}")
+        _say(f"{run.name}: {verdict}")
 
     def check_executable(self, executable: Executable) -> None:
         """Compare the program as XLA compiled it, whole, with its ops run one at a time."""

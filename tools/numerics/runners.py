@@ -37,7 +37,7 @@ class WholeProgram:
     steps_in_loops = 0
 
     def __init__(self, module: ModuleOp, compiler: OpCompiler) -> None:
-        self.executable = compiler.builder.build(copy_module(module))
+        self.executable = compiler.compiler.build(copy_module(module))
 
     def run(self, inputs: Sequence[Array], limit: int, seed: int | None = None) -> list[Array]:
         return run_whole(self.executable, inputs)

@@ -14,7 +14,7 @@ from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.types import Tuple, Type, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
-from lazyhlo.runtime.compiler import Builder
+from lazyhlo.runtime.compiler import Compiler
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.targets import Target
 
@@ -33,7 +33,7 @@ class OpCompiler:
     """Equal ops share one executable, in whichever version of the program they stand, and so give equal bits."""
 
     def __init__(self, target: Target) -> None:
-        self.builder = Builder(target)
+        self.compiler = Compiler(target)
         self.executables: dict[Hashable, Executable] = {}
 
     def step(self, op: LazyOp, module: ModuleOp) -> Step:
@@ -46,8 +46,8 @@ class OpCompiler:
         key = (op.attrs, types) if is_plain else str(program)
         if key not in self.executables:
             is_small = sum(type_.nbytes for group in types for type_ in group) < _SMALL_OP_BYTES
-            options = _QUICK_CODE if is_small and self.builder.target.name == "cpu" else {}
-            self.executables[key] = self.builder.build(program or program_of(op, inlined, module), options)
+            options = _QUICK_CODE if is_small and self.compiler.target.name == "cpu" else {}
+            self.executables[key] = self.compiler.build(program or program_of(op, inlined, module), options)
         executable = self.executables[key]
 
         def run(values: dict[SSAValue, Value]) -> list[Value]:

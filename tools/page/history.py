@@ -14,7 +14,7 @@ from lazyhlo.ir.module import copy_module, functions_of, walk
 from lazyhlo.ir.text.printer import print_module, value_names
 from lazyhlo.ir.types import UNKNOWN, type_of
 from lazyhlo.passes.analysis.dataflow import flops, liveness
-from lazyhlo.passes.framework.manager import Observer, Stage
+from lazyhlo.passes.framework.manager import Observer, PassRun
 
 VALUE_NAME = re.compile(r"(%[\w$.#]+)")
 KEPT, ADDED, REMOVED = 0, 1, 2
@@ -60,19 +60,17 @@ class History(Observer):
         if not self.entries:
             self.entries.append(Entry("input", None, self.latest.figures, Counter(), _all_kept(self.latest.lines)))
 
-    def before(self, stage: Stage) -> None:
-        self.start(stage.module)
+    def before(self, run: PassRun) -> None:
+        self.start(run.module)
 
-    def after(self, stage: Stage) -> None:
-        if stage.stablehlo is not None:
-            self.entries.append(
-                Entry(stage.name, stage.seconds, None, stage.counters, _all_kept(_lines(stage.stablehlo)))
-            )
+    def after(self, run: PassRun) -> None:
+        if run.stablehlo is not None:
+            self.entries.append(Entry(run.name, run.seconds, None, run.counters, _all_kept(_lines(run.stablehlo))))
             return
-        old, new = self.latest, self._version(stage.module)
+        old, new = self.latest, self._version(run.module)
         assert old is not None
         rows = None if old.lines == new.lines else list(_changes(old, new))
-        self.entries.append(Entry(stage.name, stage.seconds, new.figures, stage.counters, rows, old.figures))
+        self.entries.append(Entry(run.name, run.seconds, new.figures, run.counters, rows, old.figures))
         self.latest = new
 
     def _version(self, module: ModuleOp) -> _Version:

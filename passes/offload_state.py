@@ -1,34 +1,72 @@
-"""Keeping state on the host between steps, and starting each transfer to the device ahead of its use."""
+"""Keep donated state in host memory between steps, and on the device only around its update.
+
+%m: tensor<1024xf32> {donatable}                %m: tensor<1024xf32> {donatable, memory = pinned_host}
+%new = lazy.add %m, %g              becomes     %0 = lazy.transfer %m to device {keep = true}
+lazy.return %new                                %new = lazy.add %0, %g
+                                                %1 = lazy.transfer %new to pinned_host {keep = true}
+                                                lazy.return %1
+"""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.xdsl_adapter import ops_of
-from lazyhlo.passes.analysis.liveness import Timeline
+from lazyhlo.passes.alias_buffers import expected_aliases
 from lazyhlo.passes.analysis.tasks import reads_of
 from lazyhlo.passes.framework.rewriting import insert_before
-from lazyhlo.passes.planning.problem import HOST, Problem, is_transfer
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.target import target
+from lazyhlo.passes.framework.typed_pass import TypedPass
+from lazyhlo.passes.planning.problem import HOST
+from lazyhlo.passes.planning.scheduling import Scheduler
+from lazyhlo.passes.planning.writing import replace_contents, write_module
 
 # A transfer has a fixed cost, which a smaller value does not repay.
 _SMALLEST_STATE = 4096
 
 
-def parkable_state(module: ModuleOp, aliases: Mapping[int, int], problem: Problem) -> list[int]:
+@dataclass(frozen=True)
+class OffloadState(TypedPass):
+    """Keep donated state in host memory between steps."""
+
+    name = "offload-state"
+    parameters: tuple[int, ...] | None = None
+    """By default, all that are worth a transfer."""
+
+    def apply_typed(self, op: ModuleOp) -> None:
+        # The order is written as one stage, which needs no call to hold it in place.
+        scheduler = Scheduler(op, expected_aliases(op), replace(target(), obeys_barriers=True))
+        state, body = offloadable_state(scheduler), scheduler.graph.body
+        chosen = state if self.parameters is None else self.parameters
+        if refused := sorted({*chosen} - {*state}):
+            needs = f"donated, updated, on the device and of {_SMALLEST_STATE} bytes or more"
+            raise Error(f"{self.name} cannot move parameter {refused[0]}: it must be {needs}")
+        if chosen:
+            # In the planner's order each transfer lands beside the update that needs it.
+            problem = scheduler.problem(body)
+            replace_contents(op, write_module(op, {body: (problem, [problem.order])}))
+            _move_to_host(op, {index: scheduler.aliases[index] for index in chosen})
+        count("parameters offloaded", len({*chosen}))
+
+
+def offloadable_state(scheduler: Scheduler) -> list[int]:
     """The parameters that a step updates. Those that it needs only briefly, as an optimiser's moments, come first."""
-    graph, reads = graph_of(module), dict[int, list[int]]()
+    graph, reads = scheduler.graph, dict[int, list[int]]()
+    problem = scheduler.problem(graph.body)
     for time, task in enumerate(problem.order):
         for buffer in task.inputs:
             reads.setdefault(buffer, []).append(time)
     results, spans = result_ports(graph), {}
-    for index, result in aliases.items():
+    for index, result in scheduler.aliases.items():
         buffer = problem.graph.numbers.get(graph.body.args[index], -1)
         spaces = {graph.signature.parameters[index].memory, results[result].memory}
         if (
@@ -41,7 +79,7 @@ def parkable_state(module: ModuleOp, aliases: Mapping[int, int], problem: Proble
     return sorted(spans, key=spans.__getitem__)
 
 
-def park_on_host(module: ModuleOp, aliases: Mapping[int, int]) -> None:
+def _move_to_host(module: ModuleOp, aliases: Mapping[int, int]) -> None:
     """Put these parameters, and the results that update them, in host memory."""
     graph = graph_of(module)
     parameters, results = list(graph.signature.parameters), list(graph.signature.results)
@@ -62,23 +100,3 @@ def park_on_host(module: ModuleOp, aliases: Mapping[int, int]) -> None:
         results[result] = replace(results[result], memory=HOST)
     graph.terminator.operands = returned
     graph.update_signature(parameters=tuple(parameters), results=tuple(results))
-
-
-def prefetch(problem: Problem, timeline: Timeline, limit: float) -> Timeline:
-    """Move each load up until the compute after it would hide it, or memory runs out."""
-    steps, sizes, rate = timeline.steps, problem.graph.sizes, problem.target.flops_per_host_byte
-    if rate is None:
-        return timeline
-    live, places = timeline.live.copy(), [float(time) for time in range(len(steps))]
-    for time, task in enumerate(steps):
-        if is_transfer(task) and (size := sizes[task.outputs[0]]):
-            start, uncovered, involved = time, size * rate, {*task.inputs, *task.outputs}
-            while start and uncovered > 0 and live[start - 1] + size <= limit:
-                before = steps[start - 1]
-                if not involved.isdisjoint((*before.inputs, *before.outputs)):
-                    break
-                start -= 1
-                uncovered -= problem.costs[before]
-            live[start:time] += size
-            places[time] = start - 0.5
-    return Timeline(problem.graph, [steps[time] for time in sorted(range(len(steps)), key=places.__getitem__)])

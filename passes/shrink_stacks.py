@@ -1,10 +1,15 @@
-"""Recomputing across loops: a loop stacks fewer values, and the loops that read them work out the rest.
+"""Recompute across loops: a loop stacks fewer values, and the loops that read them work out the rest.
 
-For a given price of a byte, the best values to stack are a minimum cut of the loop's body.
+    first loop:  stack a, stack exp(a)              first loop:  stack a
+    second loop: read a, read exp(a)    becomes     second loop: read a, compute exp(a)
+
+The gradient of a `scan` is such a pair. For a given price of a byte, the best values to stack are a minimum cut of the
+first loop's body.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +17,38 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.errors import UsageError
 from lazyhlo.ir.module import copy_op, graph_of, walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, ops_of
 from lazyhlo.passes.analysis.cost import is_invariant
 from lazyhlo.passes.analysis.liveness import LiveValue, MemoryModel
-from lazyhlo.passes.analysis.tasks import Program, can_repeat, reads_of
+from lazyhlo.passes.analysis.tasks import ModuleFacts, can_repeat, reads_of
 from lazyhlo.passes.dce import remove_unused
 from lazyhlo.passes.framework.rewriting import insert_before
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.planning.stacks import Stack, stacks_of
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True)
+class ShrinkStacks(TypedPass):
+    """Make loops stack fewer values, and recompute the rest where they are read."""
+
+    name = "shrink-stacks"
+    flops_per_byte: float = 64.0
+    """The most that it spends to save a byte."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.flops_per_byte < 1e18:
+            raise UsageError(f"flops_per_byte of {self.name} must be from 0 to 1e18, not {self.flops_per_byte}")
+
+    def apply_typed(self, op: ModuleOp) -> None:
+        count("values recomputed", len(shrink_stacks(op, self.flops_per_byte)))
+
+
+class _Cut(NamedTuple):
     stored: list[SSAValue]
     repeated: list[LazyOp]
     """In the order of the body."""
@@ -41,21 +65,22 @@ def shrink_stacks(module: ModuleOp, flops_per_byte: float) -> list[LiveValue]:
     for body in [loop.regions[1].block for loop in stacking_loops(module)]:
         loop: Any = body.parent_op()
         stacks = stacks_of(loop)
-        cut = cheapest_cut(loop, stacks, model.program, flops_per_byte) if stacks else None
-        if cut and sum(map(model.program.bytes_of, cut.stored)) < 0.98 * sum(
-            model.program.bytes_of(s.payload) for s in stacks
-        ):
+        if not stacks:
+            continue
+        facts = model.facts
+        cut = _cheapest_cut(loop, stacks, facts, flops_per_byte)
+        if sum(map(facts.bytes_of, cut.stored)) < 0.98 * sum(facts.bytes_of(stack.payload) for stack in stacks):
             recomputed += model.describe(
-                [value for op in cut.repeated if model.program.costs.of_op(op) for value in op.results]
+                [value for op in cut.repeated if facts.costs.of_op(op) for value in op.results]
             )
             _restack(loop, stacks, cut)
             model = MemoryModel(module)
-    remove_unused(graph_of(module).body, model.program.effects)
+    remove_unused(graph_of(module).body, model.facts.effects)
     return recomputed
 
 
-def cheapest_cut(loop: LazyOp, stacks: Sequence[Stack], program: Program, flops_per_byte: float) -> Cut:
-    """The source's side of the cut holds the values that the readers need, and the ops that they repeat."""
+def _cheapest_cut(loop: LazyOp, stacks: Sequence[Stack], facts: ModuleFacts, flops_per_byte: float) -> _Cut:
+    """Choose what to stack. The source's side of the cut holds what the readers need, and the ops that they repeat."""
     import networkx as nx  # It is slow to import, and few programs get here.
 
     body, trips = loop.regions[1].block, tensor_of(loop.results[stacks[0].position]).shape[0]
@@ -70,16 +95,16 @@ def cheapest_cut(loop: LazyOp, stacks: Sequence[Stack], program: Program, flops_
         if value in seen or (op is not body and op.parent is not body):
             continue
         seen.add(value)
-        price = int(flops_per_byte * program.bytes_of(value))
+        price = int(flops_per_byte * facts.bytes_of(value))
         if _is_fixed(value, loop):
             outer = operands_of(loop)[body.args.index(value)]
             is_kept_anyway = outer in carried or isinstance(outer, BlockArgument)
             network.add_edge(value, "sink", capacity=0 if is_kept_anyway else price // trips)
-        elif op is body or op in program.effects or not can_repeat(op):
+        elif op is body or op in facts.effects or not can_repeat(op):
             network.add_edge(value, "sink", capacity=price)
         else:
             network.add_edge(value, op, capacity=price)
-            network.add_edge(op, "sink", capacity=program.costs.of_op(op) + 1)
+            network.add_edge(op, "sink", capacity=facts.costs.of_op(op) + 1)
             network.add_edges_from((op, read) for read in reads_of(op))
             pending += reads_of(op)
     _, (needed, _) = nx.minimum_cut(network, "source", "sink", flow_func=nx.flow.boykov_kolmogorov)
@@ -88,14 +113,14 @@ def cheapest_cut(loop: LazyOp, stacks: Sequence[Stack], program: Program, flops_
         [*(stack.payload for stack in stacks), *(value for op in repeated for value in reads_of(op))]
     )
     stored = [value for value in wanted if value in seen and value.owner not in needed and not _is_fixed(value, loop)]
-    return Cut(stored, repeated)
+    return _Cut(stored, repeated)
 
 
 def _is_fixed(value: SSAValue, loop: LazyOp) -> bool:
     return isinstance(value, BlockArgument) and is_invariant(loop, value.index)
 
 
-def _restack(loop: LazyOp, stacks: Sequence[Stack], cut: Cut) -> None:
+def _restack(loop: LazyOp, stacks: Sequence[Stack], cut: _Cut) -> None:
     body, trips = loop.regions[1].block, tensor_of(loop.results[stacks[0].position]).shape[0]
     fixed: dict[SSAValue, SSAValue] = {arg: operands_of(loop)[arg.index] for arg in body.args if _is_fixed(arg, loop)}
     payloads = {read: stack.payload for stack in stacks for read in stack.reads}

@@ -13,7 +13,7 @@ _VALUE_LISTS = ("recomputed", "offloaded", "host_state")
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlanReport:
     budget: int
     peak_bytes: int
     unplanned_peak_bytes: int
@@ -57,13 +57,13 @@ class Plan:
         return vars(self) | lists | {"extra_flops": self.extra_flops}
 
     @staticmethod
-    def from_fields(fields: dict[str, Any]) -> "Plan":
+    def from_fields(fields: dict[str, Any]) -> "PlanReport":
         """Read back `vars(plan)` after its trip through JSON, which turns each tuple into a list."""
         lists: dict[str, Any] = {
             name: [LiveValue._make([*rest, position and Position(*position)]) for *rest, position in fields[name]]
             for name in _VALUE_LISTS
         }
-        return Plan(**(fields | lists))
+        return PlanReport(**(fields | lists))
 
 
 class BudgetError(Error):

@@ -1,30 +1,46 @@
-"""Joining two conditionals that take the same branch, so that what one hands to the other can be planned.
+"""Join two conditionals that take the same branch, so that what one hands to the other can be planned.
+
+    %r = lazy.if %p ({ A }, { B })
+    %y = lazy.if %p ({ C(%r) }, { D(%r) })      becomes     %y = lazy.if %p ({ A; C }, { B; D })
 
 The gradient of a `cond` is such a pair: the first returns every residual at once, and the second reads them.
 """
 
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.module import copy_op, walk
+from lazyhlo.ir.module import copy_op, graph_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import append_op, erase_op, operands_of, ops_of
 from lazyhlo.passes.analysis.cost import results_of
+from lazyhlo.passes.analysis.effects import ops_with_effects
 from lazyhlo.passes.analysis.tasks import reads_of
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 # The ops between the two are copied into each branch.
 _MOST_COPIED_OPS = 1000
 _CONDITIONALS = (ops.IfOp, ops.CaseOp)
 
 
-def join_conditionals(block: Block, effects: Container[Operation]) -> None:
-    for first in [op for op in ops_of(block) if isinstance(op, _CONDITIONALS)]:
-        if first.parent and (group := _up_to_partner(first, effects)):
-            _join(group)
+@dataclass(frozen=True)
+class JoinBranches(TypedPass):
+    """Join two conditionals that take the same branch."""
+
+    name = "join-branches"
+
+    def apply_typed(self, op: ModuleOp) -> None:
+        effects = ops_with_effects(op)
+        for first in [inner for inner in ops_of(graph_of(op).body) if isinstance(inner, _CONDITIONALS)]:
+            if first.parent and (group := _up_to_partner(first, effects)):
+                _join(group)
+                count("conditionals joined")
 
 
 def _up_to_partner(first: LazyOp, effects: Container[Operation]) -> list[LazyOp] | None:

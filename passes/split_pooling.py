@@ -1,20 +1,41 @@
-"""XLA:CPU takes six times the operand's memory for `select_and_scatter`, so a loop runs it in pieces."""
+"""Run each gradient of a pooling in a loop, over pieces of a dimension that its windows do not span.
+
+    %y = lazy.select_and_scatter %x, %g, %zero      becomes     a lazy.while whose body does that for an eighth of
+                                                                the images, and writes the piece into %y
+
+XLA:CPU takes six times the operand's memory for the whole op.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
 from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import append_op, operands_of
-from lazyhlo.passes.framework.rewriting import insert_before
+from lazyhlo.passes.framework.rewriting import insert_before, sweep
+from lazyhlo.passes.framework.statistics import count
+from lazyhlo.passes.framework.typed_pass import TypedPass
 
 _PIECES = 8
 
 
-def loop_over_images(op: LazyOp) -> Sequence[SSAValue] | None:
+@dataclass(frozen=True)
+class SplitPooling(TypedPass):
+    """Run each gradient of a pooling in pieces."""
+
+    name = "split-pooling"
+
+    def apply_typed(self, op: ModuleOp) -> None:
+        count("poolings split", sweep(graph_of(op).body, _loop_over_images))
+
+
+def _loop_over_images(op: LazyOp) -> Sequence[SSAValue] | None:
     if not isinstance(op, ops.SelectAndScatterOp) or op.attrs.extra or (axis := _batch_axis(op)) is None:
         return None
     operand, source, initial = operands_of(op)

@@ -60,9 +60,12 @@ class Attrs:
                 raise Error(f"{record.name} has no attribute '{name}'; it has: {known}")
         return Attrs.of(record, values, extra.items())
 
+    def as_keywords(self) -> dict[str, Any]:
+        """Each field's value by its name, as `build` takes them."""
+        return {field.name: getattr(self, field.name) for field in self.record.fields}
+
     def replace(self, **changes: Any) -> Attrs:
-        values = {field.name: getattr(self, field.name) for field in self.record.fields}
-        return Attrs.of(self.record, values | changes, self.extra)
+        return Attrs.of(self.record, self.as_keywords() | changes, self.extra)
 
     def entries(self) -> list[tuple[str, str]]:
         """The lazy text of each attribute that differs from its default."""

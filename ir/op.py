@@ -13,8 +13,9 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, shapes_of
 from lazyhlo.ir.errors import ConstraintError, Error, plural, require
-from lazyhlo.ir.fields import Field
+from lazyhlo.ir.fields import Field, ResultShape
 from lazyhlo.ir.operands import NamedOperands, OperandGroup
 from lazyhlo.ir.types import UNKNOWN, FunctionType, Tensor, Type, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, new_op
@@ -25,6 +26,8 @@ Regions = Sequence[FunctionType]
 Results = Sequence[Type] | None
 # emit(Record, *operands, **fields) appends an op and gives its results.
 Emit = Callable[..., Sequence[SSAValue]]
+# Emits an op again on the given operands, and gives its results.
+Run = Callable[[Sequence[SSAValue]], Sequence[SSAValue]]
 
 RECORDS: dict[str, type[LazyOp]] = {}
 _attr_of = attrgetter("attr")
@@ -104,6 +107,25 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
     def decompose(cls, emit: Emit, operands: Sequence[SSAValue], attrs: Attrs) -> Sequence[SSAValue] | None:
         """Lower to other lazy ops and give their results, or give None to lower to the counterpart."""
         return None
+
+    def dimension_rule(self) -> DimensionRule:
+        """Which dimensions run over the same index. Unless a record says more, each is a whole index of its own."""
+        sides = ([[None] * len(shape) for shape in shapes_of(side)] for side in (self.operands, self.results))
+        return DimensionRule(self, *sides)
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        """The attributes of this op for operands and results of other sizes, which its dimension rule allows."""
+        shapes = [field for field in self.fields if isinstance(field, ResultShape)]
+        return self.attrs.replace(**{field.name: field.from_types(operands, results) for field in shapes})
+
+    def accumulate(
+        self, emit: Emit, run: Run, operands: Sequence[SSAValue], so_far: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]:
+        """Emit the results of one more piece of a reduced index, joined with those of the pieces before it."""
+        combiner = self.dimension_rule().combiner
+        if combiner is None:
+            raise Error(f"the dimension rule of {self.name} has no combiner, so its pieces cannot be joined")
+        return [emit(combiner, *pair)[0] for pair in zip(so_far, run(operands), strict=True)]
 
     @classmethod
     def build(

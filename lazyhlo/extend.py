@@ -2,11 +2,13 @@
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.builder import GraphBuilder
+from lazyhlo.ir.dimensions import DimensionRule, Role
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Bool, Float32, Int, Ints, String
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.operands import Operand, OperandGroup
+from lazyhlo.ir.resizing import rebuild
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.analysis.dataflow import aliases, flops, liveness, to_networkx
 from lazyhlo.passes.framework.manager import apply_passes
@@ -18,6 +20,7 @@ from lazyhlo.tools.lit_support import configure_lit
 
 __all__ = [
     "Bool",
+    "DimensionRule",
     "Float32",
     "GraphBuilder",
     "Int",
@@ -25,6 +28,7 @@ __all__ = [
     "LazyOp",
     "Operand",
     "OperandGroup",
+    "Role",
     "String",
     "Tensor",
     "aliases",
@@ -37,6 +41,7 @@ __all__ = [
     "load_plugin",
     "measure",
     "ops",
+    "rebuild",
     "require",
     "target",
     "tensor_of",

@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Int
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
@@ -41,3 +42,6 @@ class ConcatenateOp(LazyOp):
             return None
         widened = [emit(ConvertOp, operand, dtype="i8")[0] for operand in operands]
         return emit(ConvertOp, *emit(cls, *widened, dimension=attrs.dimension, extra=attrs.extra), dtype=dtype)
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=[self.dimension])

@@ -1,6 +1,11 @@
 """Tensors that are made from attributes alone."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dense import Dense
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.fields import Elements, Int, ResultDtype, ResultShape
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
 from lazyhlo.ir.ops.constraints import NUMBER, check_at_least, check_dimension, check_dtype
@@ -18,6 +23,12 @@ class ConstantOp(LazyOp):
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
         return [attrs.value.type]
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=() if self.value.is_splat else range(self.value.type.rank))
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        return self.attrs.replace(value=Dense.from_bytes(results[0], self.value.data))
 
 
 class ChloConstantOp(ConstantOp):
@@ -39,6 +50,9 @@ class IotaOp(LazyOp):
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
         return [iota_type(attrs)]
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, counted=[self.iota_dimension])
 
 
 def iota_type(attrs: Attrs) -> Tensor:

@@ -3,6 +3,7 @@
 import re
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, shapes_of
 from lazyhlo.ir.errors import excerpt, require
 from lazyhlo.ir.fields import Int, MlirText, String, Symbol, optional
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
@@ -91,6 +92,11 @@ class OptimizationBarrierOp(LazyOp):
         for operand in operands:
             require(isinstance(operand, Tensor) or operand is TOKEN, f"takes tensors and tokens, but has {operand}")
         return operands
+
+    def dimension_rule(self) -> DimensionRule:
+        shapes = enumerate(shapes_of(self.operands))
+        labels = [[f"{number}.{dimension}" for dimension in range(len(shape))] for number, shape in shapes]
+        return DimensionRule(self, labels, labels)
 
 
 def _branch_results(regions: Regions) -> Results:

@@ -2,9 +2,10 @@
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Int, ResultDtype
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least
 from lazyhlo.ir.ops.elementwise import UnaryOp
@@ -40,6 +41,10 @@ class BitcastConvertOp(LazyOp):
         parts = target // source
         require(operand.shape[-1:] == (parts,), f"needs a last dimension of {parts} to make {dtype}, but has {operand}")
         return [Tensor(operand.shape[:-1], dtype)]
+
+    def dimension_rule(self) -> DimensionRule:
+        ranks = tensor_of(self.operand).rank, tensor_of(self.result).rank
+        return aligned(self, whole=range(min(ranks), max(ranks)))
 
 
 class ReducePrecisionOp(UnaryOp):

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule
 from lazyhlo.ir.errors import Error, excerpt, plural, require
 from lazyhlo.ir.fields import Bools, Field, Int, optional
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_length, check_same_dtype
-from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, product_dtype
+from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, product_dtype, product_rule
 from lazyhlo.ir.ops.windows import PADDING, Window, slide, steps
 from lazyhlo.ir.types import Tensor
 
@@ -80,6 +81,31 @@ class ConvolutionOp(ConvolvingOp):
         image, kernel, windows = _measure(operands, attrs)
         batch = image["b"] // attrs.batch_group_count
         return 2 * batch * kernel["i"] * kernel["o"] * math.prod(map(_taps, windows))
+
+    def dimension_rule(self) -> DimensionRule:
+        image, kernel, result = (dict(zip(labels, labels, strict=True)) for labels in self.dimension_numbers)
+        spatial = image.keys() - {"b", "f"}
+        labels: list[dict[str, Any]] = [image | {"f": "i"}, kernel | dict.fromkeys(spatial), result | {"f": "o"}]
+        sizes, groups = {}, self.feature_group_count * self.batch_group_count
+        if groups > 1:
+            grouped = "f" if self.feature_group_count > 1 else "b"
+            labels[0][grouped] = ["g", labels[0][grouped]]
+            labels[1]["o"] = labels[2]["f"] = ["g", "o"]
+            sizes = {"g": groups, "o": tensor_of(self.rhs).shape[self.dimension_numbers[1].index("o")] // groups}
+        # The number of groups could not be told from the sizes of an empty input.
+        whole = "" if tensor_of(self.lhs).size else "g"
+        *operands, output = (each.values() for each in labels)
+        return product_rule(self, operands, output, "i", sliding=spatial, sizes=sizes, whole=whole)
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        groups = self.feature_group_count * self.batch_group_count
+        if groups == 1:
+            return self.attrs
+        image, kernel, _ = _measure(operands, self.attrs)
+        if self.feature_group_count > 1:
+            return self.attrs.replace(feature_group_count=image["f"] // kernel["i"] if kernel["i"] else groups)
+        batch = results[0].shape[self.dimension_numbers[2].index("b")]
+        return self.attrs.replace(batch_group_count=image["b"] // batch if batch else groups)
 
 
 def convolution_type(operands: Operands, attrs: Attrs) -> Tensor:

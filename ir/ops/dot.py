@@ -1,19 +1,21 @@
 """Matrix products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, Labels, shapes_of
 from lazyhlo.ir.errors import ConstraintError, require
 from lazyhlo.ir.fields import Bool, Enum, Field, Int, Ints, ListOf, Members, ResultDtype, Struct, optional
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
+from lazyhlo.ir.ops.arithmetic import AddOp
 from lazyhlo.ir.ops.constraints import check_at_least, check_dimensions, check_same_dtype, sizes_at, sizes_except
-from lazyhlo.ir.ops.elementwise import broadcast_shapes, broadcast_to
+from lazyhlo.ir.ops.elementwise import broadcast_shapes, broadcast_to, trailing_labels
 from lazyhlo.ir.types import Tensor
 
 _DOT = Struct("dot_dimension_numbers", "#stablehlo.dot")
@@ -66,6 +68,10 @@ class DotGeneralOp(LazyOp):
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return 2 * results[0].size * math.prod(sizes_at(operands[0], attrs.lhs_contracting_dimensions))
 
+    def dimension_rule(self) -> DimensionRule:
+        lhs, rhs, result = dot_labels(self)
+        return product_rule(self, [lhs, rhs], result, self.lhs_contracting_dimensions)
+
 
 class MatmulOp(LazyOp):
     """NumPy's `matmul`: a vector counts as a row or a column, and batch dimensions broadcast."""
@@ -114,6 +120,13 @@ class MatmulOp(LazyOp):
             extra=attrs.extra,
         )
 
+    def dimension_rule(self) -> DimensionRule:
+        lhs, rhs, result = shapes_of([self.lhs, self.rhs, self.result])
+        rows, columns = ["i"] * (len(lhs) > 1), ["j"] * (len(rhs) > 1)
+        batch = result[: len(result) - len(rows + columns)]
+        operands = [*trailing_labels(lhs[:-2], batch), *rows, "k"], [*trailing_labels(rhs[:-2], batch), "k", *columns]
+        return product_rule(self, operands, [*range(len(batch)), *rows, *columns], "k")
+
 
 def dot_shape(lhs: Tensor, rhs: Tensor, attrs: Attrs) -> tuple[list[int], list[int], list[int]]:
     """The sizes of the batch dimensions, and of the free dimensions of each side."""
@@ -144,3 +157,19 @@ def product_dtype(operands: Operands, attrs: Attrs) -> str:
     count = len(attrs.precision_config)
     require(count <= 2, f"takes one precision for each of its two operands, but has {count}")
     return attrs.dtype or operands[0].dtype
+
+
+def product_rule(
+    op: LazyOp, operands: Iterable[Labels], result: Labels, summed: Collection[Any], **options: Any
+) -> DimensionRule:
+    """The rule of a sum of products. Both sides are padded with zeros, because zero times infinity is NaN."""
+    return DimensionRule(op, operands, [result], reduced=summed, combiner=AddOp, neutral={0: 0, 1: 0}, **options)
+
+
+def dot_labels(op: LazyOp) -> tuple[list[Any], list[Any], list[Any]]:
+    """Labels for the two sides and the result of a product. Those that lhs has are the numbers of its dimensions."""
+    attrs, (lhs, rhs) = op.attrs, shapes_of(op.operands[:2])
+    lefts = attrs.lhs_batching_dimensions + attrs.lhs_contracting_dimensions
+    paired = dict(zip(attrs.rhs_batching_dimensions + attrs.rhs_contracting_dimensions, lefts, strict=True))
+    left, right = list(range(len(lhs))), [paired.get(dimension, f"rhs{dimension}") for dimension in range(len(rhs))]
+    return left, right, [*attrs.lhs_batching_dimensions, *(label for label in left + right if label not in lefts)]

@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, broadcast_labels, shapes_of
 from lazyhlo.ir.errors import ConstraintError
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
@@ -52,7 +53,12 @@ class ElementwiseOp(LazyOp):
         ]
         if full == list(operands):
             return None
-        return emit(cls, *full, extra=attrs.extra, **{field.name: getattr(attrs, field.name) for field in cls.fields})
+        return emit(cls, *full, extra=attrs.extra, **attrs.as_keywords())
+
+    def dimension_rule(self) -> DimensionRule:
+        shape = tensor_of(self.result).shape
+        operands = [trailing_labels(operand, shape) for operand in shapes_of(self.operands)]
+        return DimensionRule(self, operands, [range(len(shape))])
 
 
 class UnaryOp(ElementwiseOp):
@@ -82,3 +88,8 @@ def broadcast_to(emit: Emit, value: SSAValue, shape: tuple[int, ...]) -> SSAValu
         return value
     dimensions = range(len(shape) - tensor.rank, len(shape))
     return emit(BroadcastInDimOp, value, shape=shape, broadcast_dimensions=dimensions)[0]
+
+
+def trailing_labels(shape: Sequence[int], result: Sequence[int]) -> list[Any]:
+    """Labels for an operand that NumPy would broadcast to `result`, whose dimensions are labelled by number."""
+    return broadcast_labels(shape, range(len(result) - len(shape), len(result)), result)

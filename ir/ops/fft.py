@@ -6,9 +6,10 @@ from typing import Any
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Enum, Ints
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.complex import ComplexOp
 from lazyhlo.ir.ops.constraints import check_at_least, check_dtype, check_extents, check_type
@@ -43,3 +44,7 @@ class FftOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return 8 * operands[0].size * math.prod(max(length.bit_length() - 1, 0) for length in attrs.fft_length)
+
+    def dimension_rule(self) -> DimensionRule:
+        rank = tensor_of(self.operand).rank
+        return aligned(self, whole=range(rank - len(self.fft_length), rank))

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xdsl.ir import SSAValue
+
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, shapes_of
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Bool, Int, Ints, Struct
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, Run, tensor_of
 from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_dimensions,
@@ -21,7 +24,7 @@ from lazyhlo.ir.ops.constraints import (
     sizes_except,
 )
 from lazyhlo.ir.ops.slicing import check_box
-from lazyhlo.ir.types import Tensor
+from lazyhlo.ir.types import Tensor, types_of
 
 _GATHER = Struct("dimension_numbers", "#stablehlo.gather")
 _SCATTER = Struct("scatter_dimension_numbers", "#stablehlo.scatter")
@@ -81,6 +84,20 @@ class GatherOp(GatheringOp):
             shape.insert(dimension, size)
         return [operand.with_shape(shape)]
 
+    def dimension_rule(self) -> DimensionRule:
+        operand, indices, slices = _labels(_GATHER_ROLES, self.attrs, self.operand, self.start_indices, self.result)
+        return DimensionRule(self, [operand, indices], [slices])
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        spanned = sizes_except(range(len(self.slice_sizes)), self.collapsed_slice_dims + self.operand_batching_dims)
+        sizes = dict(enumerate(self.slice_sizes)) | dict(
+            zip(spanned, sizes_at(results[0], self.offset_dims), strict=True)
+        )
+        is_padded = operands[1].size > tensor_of(self.start_indices).size
+        return self.attrs.replace(
+            slice_sizes=sizes.values(), indices_are_sorted=self.indices_are_sorted and not is_padded
+        )
+
 
 class ScatterOp(LazyOp):
     """Takes N inputs, the indices and N updates, and combines each update with its place in the input by `body`."""
@@ -120,6 +137,31 @@ class ScatterOp(LazyOp):
     @classmethod
     def region_runs(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> Sequence[int]:
         return [operands[-1].size]
+
+    def dimension_rule(self) -> DimensionRule:
+        count, first, index_map = len(self.inputs), self.inputs[0], self.scatter_dims_to_operand_dims
+        operand, indices, updates = _labels(_SCATTER_ROLES, self.attrs, first, self.scatter_indices, self.updates[0])
+        # Each piece updates the results of the one before it, which must therefore be able to stand for the inputs.
+        can_chain = types_of(self.inputs) == types_of(self.results)
+        outside = _index_beyond(tensor_of(self.scatter_indices).dtype, sizes_at(tensor_of(first), index_map))
+        return DimensionRule(
+            self,
+            [*[operand] * count, indices, *[updates] * count],
+            [operand] * count,
+            reduced=set(indices) - {*operand, None} if can_chain else (),
+            whole=set(range(len(operand))) - (set(updates) - set(index_map)),
+            neutral=None if outside is None else {count: outside},
+        )
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        if operands[len(self.inputs)].size <= tensor_of(self.scatter_indices).size:
+            return self.attrs
+        return self.attrs.replace(indices_are_sorted=False, unique_indices=False)
+
+    def accumulate(
+        self, emit: Emit, run: Run, operands: Sequence[SSAValue], so_far: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]:
+        return run([*so_far, *operands[len(so_far) :]])
 
 
 def check_gather_dimensions(operand: Tensor, indices: Tensor, attrs: Attrs) -> list[int]:
@@ -161,3 +203,23 @@ def check_slices(
     sizes, bounds = sizes_at(slices, window), sizes_except(operand.shape, dropped)
     fits = all(size <= bound for size, bound in zip(sizes, bounds, strict=True))
     require(fits, f"has windows of {sizes}, but {operand} has room for {bounds}")
+
+
+def _labels(roles: _Roles, attrs: Attrs, *values: SSAValue) -> tuple[list[Any], list[Any], list[Any]]:
+    """Labels for `values`: the indexed operand, labelled by number, then the indices and the tensor of all slices."""
+    window, collapsed, batching, indices_batching, _ = (getattr(attrs, name) for name in roles)
+    operand, indices, slices = shapes_of(values)
+    paired = dict(zip(indices_batching, batching, strict=True)) | {attrs.index_vector_dim: None}
+    of_indices = [paired.get(dimension, f"batch{dimension}") for dimension in range(len(indices))]
+    of_slices = [label for label in of_indices if label is not None]
+    for dimension, source in zip(window, sizes_except(range(len(operand)), collapsed + batching), strict=True):
+        of_slices.insert(dimension, source if slices[dimension] == operand[source] else None)
+    return list(range(len(operand))), of_indices, of_slices
+
+
+def _index_beyond(dtype: str, bounds: Sequence[int]) -> int | None:
+    """An index of `dtype` that is out of range in some dimension, so that a scatter drops its update."""
+    values = 2 ** (dtypes.BITS[dtype] - (dtype in dtypes.SIGNED))
+    if bounds and min(bounds) < values:
+        return min(bounds)
+    return -values if bounds and dtype in dtypes.SIGNED else None

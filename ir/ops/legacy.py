@@ -7,12 +7,13 @@ from typing import Any
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule
 from lazyhlo.ir.errors import Error, excerpt, require
 from lazyhlo.ir.fields import Int, Ints, String
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_at_least, check_dimension, check_dtype, check_same_dtype
-from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, check_paired, product_dtype
+from lazyhlo.ir.ops.dot import PRECISION_CONFIG, PRODUCT_DTYPE, check_paired, product_dtype, product_rule
 from lazyhlo.ir.types import Tensor
 
 _EINSUM = re.compile(r"[a-zA-Z]*,[a-zA-Z]*->[a-zA-Z]*")
@@ -37,6 +38,13 @@ class BroadcastOp(LazyOp):
         check_at_least("broadcast_sizes", attrs.broadcast_sizes, 0)
         return [operands[0].with_shape(attrs.broadcast_sizes + operands[0].shape)]
 
+    def dimension_rule(self) -> DimensionRule:
+        rank = tensor_of(self.result).rank
+        return DimensionRule(self, [range(len(self.broadcast_sizes), rank)], [range(rank)])
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        return self.attrs.replace(broadcast_sizes=results[0].shape[: len(self.broadcast_sizes)])
+
 
 class DotOp(LazyOp):
     """The product of two vectors or matrices."""
@@ -58,6 +66,10 @@ class DotOp(LazyOp):
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return 2 * results[0].size * operands[0].shape[-1]
 
+    def dimension_rule(self) -> DimensionRule:
+        lhs, rhs = "ik"[-tensor_of(self.lhs).rank :], "kj"[: tensor_of(self.rhs).rank]
+        return product_rule(self, [lhs, rhs], lhs[:-1] + rhs[1:], "k")
+
 
 class EinsumOp(LazyOp):
     """A product of two tensors in Einstein's notation, such as `"ab,bc->ac"`."""
@@ -76,6 +88,11 @@ class EinsumOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return 2 * math.prod(_einsum_sizes(operands, attrs.einsum_config)[0].values())
+
+    def dimension_rule(self) -> DimensionRule:
+        lhs, rhs, result = re.split(",|->", self.einsum_config)
+        diagonal = [label for labels in (lhs, rhs) for label in labels if labels.count(label) > 1]
+        return product_rule(self, [lhs, rhs], result, set(lhs) & set(rhs) - set(result), whole=diagonal)
 
 
 class TorchIndexSelectOp(LazyOp):
@@ -96,6 +113,12 @@ class TorchIndexSelectOp(LazyOp):
         require(0 <= batch <= most, f"needs batch_dims from 0 to {most}, but has {batch}")
         check_paired("batches", operand, range(batch), indices, range(batch))
         return [operand.with_shape(operand.shape[:dimension] + indices.shape[batch:] + operand.shape[dimension + 1 :])]
+
+    def dimension_rule(self) -> DimensionRule:
+        operand = range(tensor_of(self.operand).rank)
+        picked = [f"index{dimension}" for dimension in range(self.batch_dims, tensor_of(self.index).rank)]
+        result = [*operand[: self.dim], *picked, *operand[self.dim + 1 :]]
+        return DimensionRule(self, [operand, [*operand[: self.batch_dims], *picked]], [result])
 
 
 def _einsum_sizes(operands: Operands, config: str) -> tuple[dict[str, int], str]:

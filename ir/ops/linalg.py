@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Bool, Enum
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import INEXACT, check_dtype, check_same_dtype
 from lazyhlo.ir.ops.dot import check_paired
@@ -28,6 +29,10 @@ class CholeskyOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return operands[0].shape[-1] * operands[0].size // 3
+
+    def dimension_rule(self) -> DimensionRule:
+        rank = tensor_of(self.a).rank
+        return aligned(self, whole=[rank - 2, rank - 1])
 
 
 class TriangularSolveOp(LazyOp):
@@ -53,6 +58,11 @@ class TriangularSolveOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return 2 * operands[0].shape[-1] * operands[1].size
+
+    def dimension_rule(self) -> DimensionRule:
+        batch = range(tensor_of(self.a).rank - 2)
+        b = [*batch, *("kj" if self.left_side else "jk")]
+        return DimensionRule(self, [[*batch, None, None], b], [b], whole="k")
 
 
 def _check_square(matrix: Tensor) -> None:

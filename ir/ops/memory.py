@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.fields import Bool, Enum
 from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results
 from lazyhlo.ir.operands import Operand
@@ -47,3 +48,6 @@ class TransferOp(LazyOp):
             extra=list(extra.items()),
             result_types=types_of(operands),
         )
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self)

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, shapes_of
 from lazyhlo.ir.fields import Float32, Int
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import check_dimension, check_dtype, check_type
 from lazyhlo.ir.types import Tensor
@@ -32,6 +33,15 @@ class BatchNormOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return cls.flops_per_element * operands[0].size
+
+    def dimension_rule(self) -> DimensionRule:
+        every, feature = range(tensor_of(self.operands[0]).rank), self.feature_index
+        operands, results = (
+            [every if len(shape) > 1 else [feature] for shape in shapes_of(side)]
+            for side in (self.operands, self.results)
+        )
+        takes_statistics = len(results) > 1
+        return DimensionRule(self, operands, results, whole=set(every) - {feature} if takes_statistics else ())
 
 
 class BatchNormInferenceOp(BatchNormOp):

@@ -6,9 +6,10 @@ from typing import Any
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Ints, Struct
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import (
     check_dimension,
@@ -19,7 +20,7 @@ from lazyhlo.ir.ops.constraints import (
     sizes_at,
     sizes_except,
 )
-from lazyhlo.ir.ops.dot import PRODUCT_DTYPE, dot_shape, precisions, product_dtype
+from lazyhlo.ir.ops.dot import PRODUCT_DTYPE, dot_labels, dot_shape, precisions, product_dtype
 from lazyhlo.ir.types import Tensor
 
 _RAGGED_DOT = Struct("ragged_dot_dimension_numbers", "#chlo.ragged_dot")
@@ -63,6 +64,14 @@ class RaggedDotOp(LazyOp):
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         used = attrs.rhs_batching_dimensions + attrs.rhs_contracting_dimensions + attrs.rhs_group_dimensions
         return 2 * operands[0].size * math.prod(sizes_except(operands[1].shape, used))
+
+    def dimension_rule(self) -> DimensionRule:
+        lhs, rhs, result = dot_labels(self)
+        grouped = [rhs[dimension] for dimension in self.rhs_group_dimensions]
+        result = [label for label in result if label not in grouped]
+        groups = [None] * (tensor_of(self.result).rank - len(result))
+        # The group sizes may depend on any dimension of lhs.
+        return DimensionRule(self, [lhs, rhs, [None] * tensor_of(self.group_sizes).rank], [groups + result], whole=lhs)
 
 
 def _count_groups(lhs: Tensor, sizes: Tensor, attrs: Attrs) -> int:

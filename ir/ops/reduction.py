@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.ir import Region, SSAValue
+
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned, exact_scalar
 from lazyhlo.ir.errors import ConstraintError, plural, require
 from lazyhlo.ir.fields import Ints
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import Emit, LazyOp, Operands, Regions, Results, Run, tensor_of
 from lazyhlo.ir.operands import OperandGroup
+from lazyhlo.ir.ops.arithmetic import AddOp, MaximumOp, MinimumOp, MultiplyOp
+from lazyhlo.ir.ops.bitwise import AndOp, OrOp, XorOp
+from lazyhlo.ir.ops.concatenation import ConcatenateOp
+from lazyhlo.ir.ops.constants import ConstantOp
 from lazyhlo.ir.ops.constraints import (
     check_dimensions,
     check_reducer,
@@ -17,7 +24,14 @@ from lazyhlo.ir.ops.constraints import (
     check_type,
     sizes_except,
 )
+from lazyhlo.ir.ops.conversion import ConvertOp
+from lazyhlo.ir.ops.shapes import ReshapeOp
 from lazyhlo.ir.types import FunctionType, Tensor, show_types
+
+# What leaves the other operand as it is. For any other body the initial values do: repeating one changes no maximum,
+# and StableHLO itself may use them any number of times.
+_IDENTITIES: dict[type[LazyOp] | None, float] = {AddOp: -0.0, MultiplyOp: 1, XorOp: 0}
+_COMBINERS = (AddOp, MultiplyOp, XorOp, MaximumOp, MinimumOp, AndOp, OrOp)
 
 
 class ReduceOp(LazyOp):
@@ -39,6 +53,35 @@ class ReduceOp(LazyOp):
     @classmethod
     def region_runs(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> Sequence[int]:
         return [max(operands[0].size - results[0].size, 0)]
+
+    def dimension_rule(self) -> DimensionRule:
+        count, every = len(self.inputs), range(tensor_of(self.inputs[0]).rank)
+        combiner = combiner_of(self.regions[0])
+        return DimensionRule(
+            self,
+            [every] * count + [()] * count,
+            [sizes_except(every, self.dimensions)] * count,
+            reduced=self.dimensions,
+            combiner=combiner,
+            neutral={0: _IDENTITIES[combiner]} if combiner in _IDENTITIES else dict(enumerate(self.init_values)),
+        )
+
+    def accumulate(
+        self, emit: Emit, run: Run, operands: Sequence[SSAValue], so_far: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]:
+        count, combiner = len(so_far), combiner_of(self.regions[0])
+        if combiner in _IDENTITIES and (identity := exact_scalar(_IDENTITIES[combiner], tensor_of(operands[0]).dtype)):
+            # The initial value is already in `so_far`.
+            operands = [operands[0], *emit(ConstantOp, value=identity)]
+        if combiner:
+            return super().accumulate(emit, run, operands, so_far)
+        pairs, initial = [], []
+        for *pair, first in zip(so_far, run(operands), operands[count:], strict=True):
+            type_ = tensor_of(pair[0])
+            rows = [emit(ReshapeOp, part, shape=(1, *type_.shape))[0] for part in pair]
+            pairs += emit(ConcatenateOp, *rows, dimension=0)
+            initial += emit(ConvertOp, first, dtype=type_.dtype)
+        return emit(ReduceOp, *pairs, *initial, dimensions=[0], regions=[self.regions[0].clone()])
 
 
 class MapOp(LazyOp):
@@ -65,6 +108,9 @@ class MapOp(LazyOp):
     def region_runs(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> Sequence[int]:
         return [results[0].size]
 
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self)
+
 
 def check_reduction(operands: Operands, body: FunctionType) -> list[str]:
     """Check N inputs and their N initial values. Gives the dtypes of the results."""
@@ -75,3 +121,12 @@ def check_reduction(operands: Operands, body: FunctionType) -> list[str]:
     for tensor, initial in zip(inputs, operands[count:], strict=True):
         check_type(f"the initial value for {tensor}", initial, tensor.with_shape(()))
     return check_reducer("body", body, inputs)
+
+
+def combiner_of(body: Region) -> type[LazyOp] | None:
+    """The associative and commutative op that a reduction's `body` applies to its two arguments, if that is all."""
+    block = body.block
+    first, last = block.first_op, block.last_op
+    if not isinstance(first, _COMBINERS) or last is None or first.next_op is not last:
+        return None
+    return type(first) if {*first.operands} == {*block.args} and [*last.operands] == [first.result] else None

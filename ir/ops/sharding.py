@@ -1,6 +1,7 @@
 """Meshes of devices, and what a program says about how its values are split over them."""
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.fields import Field, MlirText
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
 from lazyhlo.ir.operands import Operand
@@ -45,6 +46,9 @@ class ShardingConstraintOp(LazyOp):
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
         return operands
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self)
 
 
 class ReshardOp(ShardingConstraintOp):

@@ -1,9 +1,14 @@
 """Reading and writing one box of a tensor."""
 
 from collections.abc import Sequence
+from operator import ne
+from typing import Any
+
+from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned, shapes_of
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Ints
 from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
@@ -16,6 +21,7 @@ from lazyhlo.ir.ops.constraints import (
     check_same_dtype,
     check_scalar,
     check_some_operands,
+    sizes_except,
 )
 from lazyhlo.ir.types import Tensor
 
@@ -46,6 +52,16 @@ class SliceOp(LazyOp):
             shape.append(len(range(start, limit, attrs.strides[dimension])))
         return [operand.with_shape(shape)]
 
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, sliding=_partial_dimensions(self.operand, self.result), neutral={})
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        partial = _partial_dimensions(self.operand, self.result)
+        limits, strides = list(self.limit_indices), list(self.strides)
+        for dimension in sizes_except(range(len(limits)), partial):
+            limits[dimension], strides[dimension] = operands[0].shape[dimension], 1
+        return self.attrs.replace(limit_indices=limits, strides=strides)
+
 
 class DynamicSliceOp(LazyOp):
     """A box of `slice_sizes`, at one scalar index for each dimension. The start is clamped so that the box fits."""
@@ -61,6 +77,12 @@ class DynamicSliceOp(LazyOp):
         _check_start_indices(operands[0], operands[1:])
         check_box("slice_sizes", attrs.slice_sizes, operands[0])
         return [operands[0].with_shape(attrs.slice_sizes)]
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=_partial_dimensions(self.operand, self.result))
+
+    def resized_attrs(self, operands: Operands, results: Sequence[Any]) -> Attrs:
+        return self.attrs.replace(slice_sizes=results[0].shape)
 
 
 class DynamicUpdateSliceOp(LazyOp):
@@ -80,6 +102,9 @@ class DynamicUpdateSliceOp(LazyOp):
         check_box("the update's shape", update.shape, operand)
         return [operand]
 
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=_partial_dimensions(self.operand, self.update))
+
 
 def check_box(name: str, sizes: Sequence[int], operand: Tensor) -> None:
     check_length(name, sizes, operand.rank)
@@ -94,3 +119,8 @@ def _check_start_indices(operand: Tensor, indices: Sequence[Tensor]) -> None:
     for index in indices:
         check_scalar("each start index", index)
         check_dtype("its start indices", index, dtypes.INTEGER)
+
+
+def _partial_dimensions(operand: SSAValue, box: SSAValue) -> list[int]:
+    """The dimensions in which `box` is smaller than `operand`. In the others its start can only be 0."""
+    return [dimension for dimension, sizes in enumerate(zip(*shapes_of([operand, box]), strict=True)) if ne(*sizes)]

@@ -5,9 +5,10 @@ from typing import Any
 
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Bool, Int, optional
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import check_dtype, check_region, check_same_shape, check_some_operands, resized
 from lazyhlo.ir.types import Tensor
@@ -43,6 +44,9 @@ class SortOp(LazyOp):
         # As in XLA, a comparison is one flop whatever the body does.
         return [0]
 
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=[self.dimension % tensor_of(self.inputs[0]).rank])
+
 
 class TopKOp(LazyOp):
     """The `k` largest elements along the last dimension, and their i32 indices."""
@@ -69,6 +73,10 @@ class TopKOp(LazyOp):
     @classmethod
     def flops(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> int:
         return _comparisons(operands[0].size)
+
+    def dimension_rule(self) -> DimensionRule:
+        rows = [*range(tensor_of(self.operand).rank - 1), None]
+        return DimensionRule(self, [rows], [rows, rows])
 
 
 def _comparisons(count: int) -> int:

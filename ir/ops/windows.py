@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.errors import plural, require
 from lazyhlo.ir.fields import Field, IntRows, Ints, optional
-from lazyhlo.ir.op import LazyOp, Operands, Regions, Results
+from lazyhlo.ir.op import LazyOp, Operands, Regions, Results, tensor_of
 from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.ops.constraints import (
     check_at_least,
@@ -46,6 +47,7 @@ class Window(NamedTuple):
         return (padded - self.span) // self.stride + 1 if padded >= max(self.span, 1) else 0
 
 
+_DILATIONS = ("base_dilations", "window_dilations")
 PADDING = optional(IntRows("padding", neutral=0))
 
 
@@ -93,12 +95,16 @@ class ReduceWindowOp(LazyOp):
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
         accumulators = check_reduction(operands, regions[0])
-        windows = slide(operands[0].shape, attrs.window_dimensions, attrs, ("base_dilations", "window_dilations"))
+        windows = slide(operands[0].shape, attrs.window_dimensions, attrs, _DILATIONS)
         return [Tensor([window.positions for window in windows], dtype) for dtype in accumulators]
 
     @classmethod
     def region_runs(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> Sequence[int]:
         return [results[0].size * (math.prod(attrs.window_dimensions) - 1)]
+
+    def dimension_rule(self) -> DimensionRule:
+        windows = slide(tensor_of(self.inputs[0]).shape, self.window_dimensions, self.attrs, _DILATIONS)
+        return aligned(self, sliding=_pooled(windows), neutral=dict(enumerate(self.init_values)))
 
 
 class SelectAndScatterOp(LazyOp):
@@ -126,3 +132,12 @@ class SelectAndScatterOp(LazyOp):
     @classmethod
     def region_runs(cls, operands: Operands, attrs: Attrs, results: Sequence[Any]) -> Sequence[int]:
         return [operands[1].size * (math.prod(attrs.window_dimensions) - 1), operands[1].size]
+
+    def dimension_rule(self) -> DimensionRule:
+        return aligned(self, whole=_pooled(slide(tensor_of(self.operand).shape, self.window_dimensions, self.attrs)))
+
+
+def _pooled(windows: Sequence[Window]) -> list[int]:
+    """The dimensions along which a window is anything but the one element at its own position."""
+    steps = [(each.size, each.stride, each.base_dilation, each.low, each.high) for each in windows]
+    return [dimension for dimension, step in enumerate(steps) if step != (1, 1, 1, 0, 0)]

@@ -1,17 +1,16 @@
-"""The bytes that each value takes on one device, from a forward guess at what the partitioner will do."""
+"""The bytes that each value takes on one device, from carrying shardings forward through the dimension rules."""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.dimensions import Index, shapes_of
 from lazyhlo.ir.module import functions_of, graph_of
-from lazyhlo.ir.op import tensor_of
-from lazyhlo.ir.ops.elementwise import ElementwiseOp
+from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.partitioning import meshes_of, partition_count
 from lazyhlo.ir.sharding import parse_sharding, shard_counts
 from lazyhlo.ir.types import Tensor, type_of
@@ -75,48 +74,41 @@ class Shards:
                 for region in op.regions:
                     self._visit(region.block)
                 self._pass_on(results_of(body), op.results)
-            else:
-                for result in op.results:
-                    self._propagate(op, result)
+            elif any(map(self._splits.get, operands_of(op))):
+                self._propagate(op)
 
-    def _propagate(self, op: Any, result: SSAValue) -> None:
-        type_, splits = type_of(result), Splits()
-        if not isinstance(type_, Tensor):
-            return
-        for index, operand in enumerate(operands_of(op)):
+    def _propagate(self, op: LazyOp) -> None:
+        rule = op.dimension_rule()
+        parts: dict[Index, int] = {}
+        for operand, axes in zip(operands_of(op), rule.operands, strict=True):
             for dimension, count in self._splits.get(operand, {}).items():
-                image = _image(op, index, dimension, type_)
-                fits = image is not None and type_.shape[image] % count == 0
-                if image is not None and fits and math.prod(splits.values()) * count <= self._devices:
-                    splits.setdefault(image, count)
-        if splits:
-            self._splits[result] = splits
+                parts = _share_out(count, axes[dimension]) | parts
+        for result, axes, shape in zip(op.results, rule.results, shapes_of(op.results), strict=True):
+            splits = self._splits[result] = Splits()
+            for dimension, indices in enumerate(axes):
+                count = _gather_up(parts, indices)
+                if count > 1 and shape[dimension] % count == 0 and math.prod(splits.values()) * count <= self._devices:
+                    splits[dimension] = count
 
 
-def _image(op: Any, index: int, dimension: int, result: Tensor) -> int | None:
-    """The dimension of the result that a dimension of operand `index` becomes."""
-    shape = tensor_of(operands_of(op)[index]).shape
-    match op:
-        case ElementwiseOp():
-            return dimension + result.rank - len(shape)
-        case ops.TransposeOp():
-            return int(op.attrs.permutation.index(dimension))
-        case ops.BroadcastInDimOp():
-            return int(op.attrs.broadcast_dimensions[dimension])
-        case ops.ReduceOp():
-            gone = op.attrs.dimensions
-            return None if dimension in gone else dimension - sum(other < dimension for other in gone)
-        case ops.ReshapeOp():
-            before = math.prod(shape[:dimension])
-            return next((axis for axis in range(result.rank) if math.prod(result.shape[: axis + 1]) > before), None)
-        case ops.DotGeneralOp():
-            side = ("lhs", "rhs")[index]
-            batch, summed = (getattr(op.attrs, f"{side}_{role}_dimensions") for role in ("batching", "contracting"))
-            if dimension in batch:
-                return int(batch.index(dimension))
-            free = [axis for axis in range(len(shape)) if axis not in batch and axis not in summed]
-            first = result.rank - len(free) if index else len(batch)
-            return first + free.index(dimension) if dimension in free else None
-    # Most other ops keep the size of a dimension that they do not work on, and its place too.
-    same = [axis for axis, size in enumerate(result.shape) if size == shape[dimension]]
-    return min(same, key=lambda axis: abs(axis - dimension), default=None)
+def _share_out(count: int, indices: Sequence[Index]) -> dict[Index, int]:
+    """The parts of each index of a dimension in `count` parts. One is split only once those before it are used up."""
+    parts = {}
+    for index in indices:
+        share = count if len(indices) == 1 else math.gcd(count, index.size)
+        if share > 1:
+            parts[index] = share
+        if share != index.size:
+            break
+        count //= share
+    return parts
+
+
+def _gather_up(parts: dict[Index, int], indices: Sequence[Index]) -> int:
+    """The parts of a dimension that merges `indices`: the inverse of `_share_out`."""
+    count = 1
+    for index in indices:
+        count *= parts.get(index, 1)
+        if parts.get(index, 1) != index.size:
+            break
+    return count

@@ -1,6 +1,8 @@
 // RUN: lazyhlo-opt %s -p 'fit-memory{budget=1.5GiB}' | filecheck %s --check-prefix=FITS
 // RUN: lazyhlo-opt %s -p 'fit-memory{budget=66kB}' | filecheck %s
 // RUN: not lazyhlo-opt %s -p 'fit-memory{budget=1000}' 2>&1 | filecheck %s --check-prefix=UNMET
+// RUN: lazyhlo-opt %s -p 'fit-memory{budget=66kB}' --target tpu | filecheck %s --check-prefix=TPU
+// RUN: lazyhlo-opt %s -p 'fit-memory{budget=66kB}' --print-ir-after-all 2>&1 | filecheck %s --check-prefix=DUMPS
 
 // FITS: %first = lazy.exponential %x
 // FITS-NOT: lazy.exponential
@@ -15,8 +17,21 @@
 // CHECK: lazy.exponential
 // CHECK-NOT: lazy.exponential
 
+// An accelerator keeps the order of barriers, so the stages need no calls.
+// TPU-NOT: lazy.call
+// TPU: lazy.optimization_barrier
+// TPU-NOT: lazy.call
+
+// DUMPS: After release-stages
+// DUMPS: After inline
+// DUMPS: After join-branches
+// DUMPS: After split-barriers
+// DUMPS: After features-last
+// DUMPS: After split-pooling
+// DUMPS: After fit-memory
+
 // UNMET: does not fit the memory budget of 1.0 kB: the smallest peak reached is 65.5 kB
-// UNMET: %first: tensor<64x64xf32>, lazy.exponential at {{.*}}fit-memory.mlir:21
+// UNMET: %first: tensor<64x64xf32>, lazy.exponential at {{.*}}fit-memory.mlir:36
 lazy.graph @main(%x: tensor<64x64xf32>) {
   %first = lazy.exponential %x
   %a = lazy.matmul %first, %x

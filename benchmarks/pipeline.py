@@ -14,12 +14,16 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
 import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 import lazyhlo
 from lazyhlo.ir import ops
@@ -79,6 +83,24 @@ def beside_xla(program: Path | None) -> None:
     print(f"{len(walk(lazyhlo.parse(text))):,} ops, which XLA compiles in {xla:.2f} s")
     print(f"load, passes and lowering {in_place:.2f} s: {in_place / xla:.0%}")
     print(f"with the copy that lazyhlo.compile makes {on_a_copy:.2f} s: {on_a_copy / xla:.0%}")
+    outside_pass(text)
+
+
+class Nothing(ModulePass):
+    name = "nothing"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pass
+
+
+def outside_pass(text: str) -> None:
+    """What the manager's checks around an outside pass cost."""
+    graph, seconds = lazyhlo.parse(text), []
+    mark_donated(graph, "all")
+    for passes in [[Nothing()], as_pipeline(None).passes] * ROUNDS:
+        seconds.append(timed(partial(run_passes, copy_module(graph), passes))[0])
+    nothing, default = np.reshape(seconds, (-1, 2)).mean(axis=0)
+    print(f"an outside pass that does nothing {nothing:.3f} s: {nothing / default:.0%} of the default pipeline")
 
 
 def beside_eval_shape() -> None:

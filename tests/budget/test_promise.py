@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from programs import after, bits, run_on_jaxlib, stablehlo_of
+from xdsl.passes import ModulePass
 
 import lazyhlo
 from lazyhlo.passes.planning.report import BudgetError
@@ -178,3 +179,28 @@ def test_of_two_values_the_cheaper_is_recomputed():
     }"""
     planned = str(after("fit-memory{budget=82kB}", text))
     assert (planned.count("lazy.exponential"), planned.count("lazy.matmul")) == (2, 6)
+
+
+@pytest.mark.parametrize("passes", [None, "fit-memory{budget=1GB},default,fit-memory{budget=2GB}"])
+def test_nothing_is_compiled_but_what_the_report_counts(graph, budget, monkeypatch, passes):
+    calls, compile_and_load = [], jax_adapter.compile_and_load
+    monkeypatch.setattr(jax_adapter, "compile_and_load", lambda *a: calls.append(a) or compile_and_load(*a))
+    plan = lazyhlo.compile(graph, passes, memory_budget=budget).plan
+    assert plan.stages and len(calls) <= plan.compilations <= 4
+
+
+def test_the_platform_option_is_honoured_in_a_compilation():
+    graph = lazyhlo.parse(skip_over("lazy.exponential %x"))
+    with pytest.raises(BudgetError):
+        lazyhlo.compile(graph, ["fit-memory{budget=1 platform=tpu}", probe := Texts()])
+    assert "optimization_barrier" in probe.texts[-1] and "planned_stage" not in probe.texts[-1]
+
+
+class Texts(ModulePass):
+    name = "texts"
+
+    def __init__(self):
+        self.texts = []
+
+    def apply(self, ctx, op):
+        self.texts.append(str(op))

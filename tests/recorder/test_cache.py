@@ -8,7 +8,7 @@ import pytest
 from recorder_probes import assert_all, counting, filled, next_line, output_of, start_python
 
 import lazyhlo
-from lazyhlo.runtime import budget
+from lazyhlo.passes import fit_memory
 from lazyhlo.runtime.lazy import compiled_steps, configuration, disk_cache, steps
 
 
@@ -254,6 +254,6 @@ def test_a_budgeted_step_comes_off_the_disk_with_its_plan(tmp_path, forget_execu
     tight = int(plan_under("1GB")[0].peak_bytes * 0.8)
     plan, compiles = plan_under(tight)
     assert plan.recomputed and compiles == 1
-    monkeypatch.delattr(budget, "Planner")
+    monkeypatch.delattr(fit_memory, "Planner")
     again, compiles = plan_under(tight)
     assert (again.to_json(), str(again), compiles) == (plan.to_json(), str(plan), 0)

@@ -113,6 +113,8 @@ class AttrsAttr(Data[Attrs]):
 
         with parser.in_angle_brackets():
             name, _, entries = parser.parse_str_literal().partition(" ")
+        if name not in RECORDS:
+            parser.raise_error(f"unknown op '{name}'")
         return Attrs.read(RECORDS[name], read_entries(split_list(entries or "{}", "{")))
 
     def print_parameter(self, printer: Printer) -> None:

@@ -136,6 +136,9 @@ class Flag(Bool):
     def coerce(self, value: Any) -> Any:
         return True if value else None
 
+    def from_mlir(self, text: str) -> bool:
+        return text == "unit" or self.read(text)
+
     def to_mlir(self, value: bool) -> str:
         return "unit"
 

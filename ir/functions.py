@@ -6,17 +6,31 @@ from dataclasses import replace
 from typing import Any, Self
 
 from xdsl.dialects.builtin import LocationAttr, StringAttr
-from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove
+from xdsl.traits import CallableOpInterface, IsolatedFromAbove, SymbolOpInterface
 
 from lazyhlo.ir.signature import Port, Signature, SignatureAttr
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, operands_of
 
 
+class _Callable(CallableOpInterface):
+    @classmethod
+    def get_callable_region(cls, op: Operation) -> Region:
+        return op.regions[0]
+
+    @classmethod
+    def get_argument_types(cls, op: Any) -> tuple[Attribute, ...]:
+        return tuple(op.body.arg_types)
+
+    @classmethod
+    def get_result_types(cls, op: Any) -> tuple[Attribute, ...]:
+        return tuple([value.type for value in op.returned])
+
+
 class FunctionOp(Operation):
-    traits = OpTraits(lambda: (IsolatedFromAbove(),))
+    traits = OpTraits(lambda: (IsolatedFromAbove(), SymbolOpInterface(), _Callable()))
 
     @classmethod
     def build(cls, name: str, body: Block, location: LocationAttr = NO_LOCATION) -> Self:
@@ -39,6 +53,11 @@ class FunctionOp(Operation):
     @property
     def returned(self) -> tuple[SSAValue, ...]:
         return operands_of(self.terminator)
+
+    def verify_(self) -> None:
+        from lazyhlo.ir.verifier import verify_for_xdsl
+
+        verify_for_xdsl(self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Any:

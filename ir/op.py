@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from abc import ABCMeta
 from collections.abc import Callable, Sequence
+from inspect import getattr_static
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Operation, OpResult, OpTraits, Region, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Operation, OpResult, OpTraits, Region, SSAValue
+from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
+from xdsl.traits import EffectInstance, MemoryEffect, OpTrait, Pure, SymbolTable
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.dimensions import DimensionRule, shapes_of
 from lazyhlo.ir.errors import ConstraintError, Error, plural, require
-from lazyhlo.ir.fields import Field, ResultShape
+from lazyhlo.ir.fields import REQUIRED, Field, ResultShape
 from lazyhlo.ir.operands import NamedOperands, OperandGroup
-from lazyhlo.ir.types import UNKNOWN, FunctionType, Tensor, Type, type_of, types_of
-from lazyhlo.ir.xdsl_adapter import NO_LOCATION, new_op
+from lazyhlo.ir.types import TOKEN, UNKNOWN, FunctionType, Tensor, Tuple, Type, type_of, types_of
+from lazyhlo.ir.xdsl_adapter import NO_LOCATION, add_results, new_op
+from lazyhlo.ir.xdsl_attributes import field_values, to_attribute
 
 # What a rule takes. Operands are `Tensor`s unless the record sets `takes_any_type`.
 Operands = Sequence[Any]
@@ -66,6 +69,8 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
     keeps_any_attribute: ClassVar[bool] = False
     effectful: ClassVar[bool] = False
     """Whether the op is never merged, dropped, repeated or reordered."""
+    more_traits: ClassVar[tuple[OpTrait, ...]] = ()
+    """xDSL's traits, besides the one for effects that every record is given."""
 
     # By identity, as in xDSL, but without a call into Python.
     __hash__ = object.__hash__
@@ -79,9 +84,7 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         if "counterpart" not in vars(cls):
             cls.counterpart = f"stablehlo.{cls.name[5:]}" if cls.name.startswith("lazy.") else None
         if "traits" not in vars(cls):
-            # Only for xDSL's own passes, which cannot look into regions, callees or attributes.
-            is_pure = not (cls.effectful or cls.takes_any_type or cls.region_names or cls.callee)
-            cls.traits = OpTraits(lambda: (Pure(),) if is_pure else ())
+            cls.traits = OpTraits(lambda: (Pure() if cls.is_always_pure() else _Effects(), *cls.more_traits))
         RECORDS[cls.name] = cls
 
     @classmethod
@@ -100,13 +103,46 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         return None
 
     @classmethod
-    def has_effects(cls, attrs: Attrs) -> bool:
+    def has_own_effects(cls, attrs: Attrs) -> bool:
+        """Whether the op has effects whatever its regions and its callee do."""
         return cls.effectful
+
+    @classmethod
+    def is_always_pure(cls) -> bool:
+        """Whether the record alone shows that no op of this kind has effects."""
+        hooks = ("has_own_effects", "has_effects")
+        decides_for_each = any(getattr_static(cls, hook) is not vars(LazyOp)[hook] for hook in hooks)
+        return not (cls.effectful or decides_for_each or cls.region_names or cls.callee or cls.takes_any_type)
 
     @classmethod
     def decompose(cls, emit: Emit, operands: Sequence[SSAValue], attrs: Attrs) -> Sequence[SSAValue] | None:
         """Lower to other lazy ops and give their results, or give None to lower to the counterpart."""
         return None
+
+    def has_effects(self, attrs: Attrs | None = None) -> bool:
+        """Whether this op must not be merged, dropped, repeated or moved.
+
+        That is so if its record says so, if it is on a token chain, or if it holds or calls such an op.
+        """
+        if self.has_own_effects(attrs or self.attrs) or (self.takes_any_type and touches_token(self)):
+            return True
+        pending, entered, root = [self], set(), self.get_toplevel_object()
+        while pending:
+            holder: Operation | None = pending.pop()
+            if isinstance(holder, LazyOp) and holder.callee:
+                if (name := getattr(holder.attrs, holder.callee)) in entered:
+                    continue
+                entered.add(name)
+                holder = SymbolTable.lookup_symbol(self, name) if isinstance(root, ModuleOp) else None
+            if holder is None:
+                return True
+            for op in [op for region in holder.regions for op in region.ops]:
+                is_plain = isinstance(op, LazyOp) and not (op.regions or op.callee)
+                if not isinstance(op, LazyOp) or (op.has_effects if is_plain else op.has_own_effects)(op.attrs):
+                    return True
+                if not is_plain:
+                    pending.append(op)
+        return False
 
     def dimension_rule(self) -> DimensionRule:
         """Which dimensions run over the same index. Unless a record says more, each is a whole index of its own."""
@@ -162,6 +198,31 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         """Like `build`, but checks and derives nothing."""
         return new_op(cls, operands, [*map(_attr_of, result_types)], {"attrs": attrs.attr}, regions, location)
 
+    @classmethod
+    def create(cls, **parts: Any) -> Self:  # type: ignore[override]
+        """xDSL's constructor. Without `attrs`, they are made of the attributes that are named as fields."""
+        op = super().create(**parts)
+        if "attrs" in op.properties:
+            return op
+        names = {field.name for field in cls.fields}
+        given = {name: held.pop(name) for held in (op.attributes, op.properties) for name in names & held.keys()}
+        operands = types_of(op.operands)
+        values = field_values(cls.fields, given, operands, types_of(op.results))
+        # Without any, the caller may be about to set `attrs` itself.
+        if given or all(field.name in values or field.default is not REQUIRED for field in cls.fields):
+            op.attrs = Attrs.of(cls, values)
+            if not (op.results or op.regions or cls.callee or UNKNOWN in operands):
+                add_results(op, map(_attr_of, infer(op.attrs, operands) or ()))
+        return op
+
+    def get_attr_or_prop(self, name: str) -> Attribute | None:
+        """xDSL's way to read an attribute, which here also finds the fields."""
+        field = next((field for field in self.fields if field.name == name), None)
+        if field is None or "attrs" not in self.properties:
+            return super().get_attr_or_prop(name)
+        value = getattr(self.attrs, name)
+        return None if value is None else to_attribute(field, value)
+
     @property
     def attrs(self) -> Attrs:
         return self.properties["attrs"].data  # type: ignore[attr-defined]
@@ -175,10 +236,37 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
         (only,) = self.results
         return only
 
+    def verify_(self) -> None:
+        from lazyhlo.ir.verifier import verify_for_xdsl
+
+        verify_for_xdsl(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Any:
+        from lazyhlo.ir.text.parser import parse_for_xdsl
+
+        return parse_for_xdsl(cls, parser)
+
     def print(self, printer: Printer) -> None:
         from lazyhlo.ir.text.printer import print_for_xdsl
 
         print_for_xdsl(self, printer)
+
+
+class _Effects(MemoryEffect):
+    """Tells xDSL's passes what `has_effects` says. To them, None is an effect of unknown kind."""
+
+    @classmethod
+    def get_effects(cls, op: Any) -> frozenset[EffectInstance] | None:
+        return None if "attrs" not in op.properties or op.has_effects(op.attrs) else frozenset()
+
+
+def touches_token(op: Operation) -> bool:
+    return any(map(_holds_token, types_of((*op.operands, *op.results))))
+
+
+def _holds_token(type_: Type) -> bool:
+    return type_ is TOKEN or (isinstance(type_, Tuple) and any(map(_holds_token, type_.elements)))
 
 
 def _collect_names(record: type[LazyOp]) -> None:

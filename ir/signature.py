@@ -89,11 +89,14 @@ class SignatureAttr(Data[Signature]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Signature:
         with parser.in_angle_brackets():
-            parameters, results, sync, tupled = json.loads(parser.parse_str_literal())
-        ports = [
-            [Port.read(read_entries(split_list(text or "{}", "{"))) for text in of] for of in (parameters, results)
-        ]
-        return Signature(tuple(ports[0]), tuple(ports[1]), sync, tupled)
+            text = parser.parse_str_literal()
+        try:
+            *sides, sync, tupled = json.loads(text)
+            ports = ([Port.read(read_entries(split_list(port or "{}", "{"))) for port in side] for side in sides)
+            parameters, results = map(tuple, ports)
+            return Signature(parameters, results, SYNC_KINDS[SYNC_KINDS.index(sync)], bool(tupled))
+        except (AttributeError, TypeError, ValueError):
+            parser.raise_error("expected a list of the parameters, the results, the sync kind and whether it is tupled")
 
     def print_parameter(self, printer: Printer) -> None:
         ports = [[str(port).strip() for port in of] for of in (self.data.parameters, self.data.results)]

@@ -3,29 +3,72 @@
 from itertools import chain
 from operator import attrgetter, countOf
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from lazyhlo.ir.aliasing import check_signature
-from lazyhlo.ir.attrs import AttrsAttr
+from lazyhlo.ir.attrs import Attrs, AttrsAttr
 from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.limits import MAX_REGION_DEPTH
 from lazyhlo.ir.module import callees_first, graph_of, walk
-from lazyhlo.ir.op import LazyOp, infer
+from lazyhlo.ir.op import LazyOp, infer, region_type
 from lazyhlo.ir.ops.structure import OpaqueOp, ReturnOp
 from lazyhlo.ir.partitioning import check_shardings
-from lazyhlo.ir.types import UNKNOWN, FunctionType, Type, UnknownType, type_of
+from lazyhlo.ir.signature import SignatureAttr
+from lazyhlo.ir.types import UNKNOWN, FunctionType, Type, UnknownType, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of, set_type, type_attr_of
 
 
 def verify(module: ModuleOp, *, assign_types: bool = False) -> dict[str, FunctionType]:
     """Raise `Error` at the first invalid op. Gives the type of each function, the graph included."""
-    graph = graph_of(module)
+    graph_of(module)
     for op in ops_of(module.body.block):
         if not isinstance(op, FunctionOp) and not (isinstance(op, LazyOp) and not op.results and not op.operands):
             raise Error(f"{op.name} must be inside a graph or a function", position_of(op))
-    checker = _Checker(assign_types)
+    return _verify_functions(module, assign_types)
+
+
+def verify_for_xdsl(op: LazyOp | FunctionOp) -> None:
+    """What `op.verify()` checks. An op checks itself if its types are known, and the graph checks the whole program.
+
+    Other dialects' ops, such as PDL patterns, may stand beside the graph.
+    """
+    try:
+        check_structure(op)
+        if isinstance(op, LazyOp):
+            operands, regions = types_of(op.operands), tuple(map(region_type, op.regions))
+            if not op.callee and UNKNOWN not in chain(operands, *chain(*regions)):
+                _Checker(assign_types=False).check_results(op, operands, regions)
+        elif isinstance(op, GraphOp) and isinstance(module := op.parent_op(), ModuleOp):
+            # xDSL has not come to the functions after the graph yet.
+            for other in walk(module):
+                check_structure(other)
+            _verify_functions(module, assign_types=False)
+    except Error as error:
+        raise VerifyException(str(error) if error.position != position_of(op) else error.message) from error
+
+
+def check_structure(op: Operation) -> None:
+    """Check what the builders and the parser of lazy text ensure, but xDSL's generic constructor does not."""
+    if not isinstance(op, LazyOp | FunctionOp):
+        return
+    wanted: dict[str, type] = {"attrs": AttrsAttr} if isinstance(op, LazyOp) else {"sym_name": StringAttr}
+    if isinstance(op, GraphOp):
+        wanted["signature"] = SignatureAttr
+    if isinstance(op, LazyOp) and "attrs" not in op.properties:
+        Attrs.of(type(op), {})
+    if {name: type(value) for name, value in op.properties.items()} != wanted:
+        raise Error(f"{op.name} needs the properties {', '.join(wanted)}, and no others", position_of(op))
+    if isinstance(op, LazyOp) and op.attrs.record is not type(op):
+        raise Error(f"{op.name} has the attributes of {op.attrs.record.name}", position_of(op))
+    if any(len(region.blocks) != 1 for region in op.regions) or (isinstance(op, FunctionOp) and len(op.regions) != 1):
+        raise Error(f"{op.name} needs one block in each region", position_of(op))
+
+
+def _verify_functions(module: ModuleOp, assign_types: bool) -> dict[str, FunctionType]:
+    graph, checker = graph_of(module), _Checker(assign_types)
     for function in callees_first(module):
         if function.sym_name == "main" and function is not graph:
             raise Error("only the graph may be called @main", position_of(function))
@@ -44,7 +87,7 @@ def ensure_types(module: ModuleOp) -> int:
     results = chain.from_iterable(map(attrgetter("results"), walk(module)))
     missing = countOf(map(type, map(type_attr_of, results)), UnknownType)
     if missing:
-        verify(module, assign_types=True)
+        _verify_functions(module, assign_types=True)
     return missing
 
 
@@ -112,7 +155,10 @@ class _Checker:
             if regions:
                 raise Error(f"{op.name} takes no regions")
             regions = (self.functions[name],)
-        inferred = infer(attrs, operands, regions)
+        self.check_results(op, operands, regions)
+
+    def check_results(self, op: LazyOp, operands: tuple[Type, ...], regions: tuple[FunctionType, ...]) -> None:
+        inferred = infer(op.attrs, operands, regions)
         results = op.results
         if inferred is not None and len(inferred) != len(results):
             raise Error(f"{op.name} gives {plural(len(inferred), 'result')}, but is written with {len(results)}")

@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import attrgetter
@@ -55,6 +55,10 @@ def new_op(
     for region in regions:
         op.add_region(region)
     return op
+
+
+def add_results(op: Operation, types: Iterable[Attribute]) -> None:
+    op.results = SSAValues([_Result(type_, op, index) for index, type_ in enumerate(types)])
 
 
 def append_op(block: Block, op: Operation) -> None:

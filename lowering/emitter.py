@@ -1,18 +1,18 @@
 """Lazy to StableHLO: the `lower-to-stablehlo` step. It writes text, which is seven times cheaper than building ops."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from itertools import count
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.decomposition import decomposed
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import graph_of, module_attributes
-from lazyhlo.ir.op import LazyOp, UndeclaredTypesError
+from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import SHARDY_PREFIX
 from lazyhlo.ir.signature import DEVICE, Port
@@ -112,32 +112,11 @@ class _Emitter:
 
     def write_decomposed(self, op: LazyOp, indent: str) -> bool:
         """Write the ops that the record lowers to, if it lowers to any."""
-        parts: list[LazyOp] = []
-
-        def emit(record: type[LazyOp], *operands: SSAValue, **options: Any) -> Sequence[SSAValue]:
-            try:
-                parts.append(record.build(*operands, location=op.location, **options))
-            except UndeclaredTypesError:
-                # A part that cannot derive its types stands for the whole op.
-                parts.append(record.build(*operands, location=op.location, result_types=op_types, **options))
-            return parts[-1].results
-
-        op_types = types_of(op.results)
-        try:
-            results = op.decompose(emit, operands_of(op), op.attrs)
+        with decomposed(op) as (parts, results):
             if results is None:
                 return False
-            if types_of(results) != op_types:
-                raise Error(f"{op.name} lowers to ({show_types(types_of(results))}), not ({show_types(op_types)})")
             for part in parts:
                 self.write_op(part, indent)
-        except Error as error:
-            error.position = error.position or position_of(op)
-            raise
-        finally:
-            # The parts are in no block, and must not count as users of the op's operands.
-            for part in parts:
-                part.drop_all_references()
         self.names.update(zip(op.results, [self.names[result] for result in results], strict=True))
         return True
 

@@ -1,5 +1,7 @@
 """Exact or correctly rounded arithmetic, element by element."""
 
+from xdsl.traits import Commutative
+
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.operands import Operand
 from lazyhlo.ir.ops.constraints import INEXACT, NUMBER
@@ -10,6 +12,7 @@ class AddOp(BinaryOp):
     """The sum, or logical or for booleans."""
 
     name = "lazy.add"
+    more_traits = (Commutative(),)
 
 
 class SubtractOp(BinaryOp):
@@ -23,6 +26,7 @@ class MultiplyOp(BinaryOp):
     """The product, or logical and for booleans."""
 
     name = "lazy.multiply"
+    more_traits = (Commutative(),)
 
 
 class DivideOp(BinaryOp):
@@ -43,12 +47,14 @@ class MaximumOp(BinaryOp):
     """The greater of two elements, or NaN if either is."""
 
     name = "lazy.maximum"
+    more_traits = (Commutative(),)
 
 
 class MinimumOp(BinaryOp):
     """The lesser of two elements, or NaN if either is."""
 
     name = "lazy.minimum"
+    more_traits = (Commutative(),)
 
 
 class MulhiOp(BinaryOp):

@@ -1,5 +1,7 @@
 """Logic and shifts, element by element."""
 
+from xdsl.traits import Commutative
+
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.ops.constraints import BITWISE
 from lazyhlo.ir.ops.elementwise import BinaryOp, UnaryOp
@@ -9,6 +11,7 @@ class AndOp(BinaryOp):
     """Logical or bitwise and."""
 
     name = "lazy.and"
+    more_traits = (Commutative(),)
     accepts = BITWISE
 
 
@@ -16,6 +19,7 @@ class OrOp(BinaryOp):
     """Logical or bitwise or."""
 
     name = "lazy.or"
+    more_traits = (Commutative(),)
     accepts = BITWISE
 
 
@@ -23,6 +27,7 @@ class XorOp(BinaryOp):
     """Logical or bitwise exclusive or."""
 
     name = "lazy.xor"
+    more_traits = (Commutative(),)
     accepts = BITWISE
 
 

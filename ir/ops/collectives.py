@@ -65,7 +65,7 @@ class CollectiveOp(LazyOp):
     effectful = True
 
     @classmethod
-    def has_effects(cls, attrs: Attrs) -> bool:
+    def has_own_effects(cls, attrs: Attrs) -> bool:
         return attrs.channel_handle is not None
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xdsl.traits import ConstantLike
+
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.dense import Dense
 from lazyhlo.ir.dimensions import DimensionRule, aligned
@@ -16,6 +18,7 @@ class ConstantOp(LazyOp):
     """A tensor of given elements."""
 
     name = "lazy.constant"
+    more_traits = (ConstantLike(),)
     arity = 0
     value = Elements()
     lead = "value"

@@ -29,5 +29,5 @@ class CustomCallOp(LazyOp):
         return None
 
     @classmethod
-    def has_effects(cls, attrs: Attrs) -> bool:
+    def has_own_effects(cls, attrs: Attrs) -> bool:
         return bool(attrs.has_side_effect)

@@ -1,5 +1,7 @@
 """Meshes of devices, and what a program says about how its values are split over them."""
 
+from xdsl.traits import SymbolOpInterface
+
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.dimensions import DimensionRule, aligned
 from lazyhlo.ir.fields import Field, MlirText
@@ -23,6 +25,7 @@ class MeshOp(LazyOp):
     """Names the axes of a grid of devices. It stands beside the graph."""
 
     name = "lazy.mesh"
+    more_traits = (SymbolOpInterface(),)
     counterpart = "sdy.mesh"
     arity = 0
     sym_name = TargetName()

@@ -1,7 +1,6 @@
 """Returns, calls, and the op that carries whatever has no record."""
 
-from xdsl.ir import OpTraits
-from xdsl.traits import IsTerminator, NoTerminator
+from xdsl.traits import IsTerminator, NoTerminator, ReturnLike
 
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.errors import require
@@ -15,7 +14,7 @@ class ReturnOp(LazyOp):
 
     name = "lazy.return"
     takes_any_type = True
-    traits = OpTraits(lambda: (IsTerminator(),))
+    more_traits = (IsTerminator(), ReturnLike())
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
@@ -52,7 +51,7 @@ class OpaqueOp(LazyOp):
     takes_any_type = True
     keeps_any_attribute = True
     effectful = True
-    traits = OpTraits(lambda: (NoTerminator(),))
+    more_traits = (NoTerminator(),)
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -37,6 +37,7 @@ class CreateTokenOp(LazyOp):
 
     name = "lazy.create_token"
     arity = 0
+    takes_any_type = True
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:

@@ -19,7 +19,7 @@ from lazyhlo.ir.signature import SYNC_KINDS, Port, Signature
 from lazyhlo.ir.text.cursor import GAP, Cursor
 from lazyhlo.ir.text.printer import NUMBERED_NAME
 from lazyhlo.ir.text.syntax import IDENTIFIER, STRING, SYMBOL, read_entries, read_name, unquote
-from lazyhlo.ir.types import UNKNOWN, Type
+from lazyhlo.ir.types import UNKNOWN, Type, types_of
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import append_op, location_at, paused_gc, position_of, resume_parser, set_name
 
@@ -55,16 +55,22 @@ def parse_module(text: str, file: str = "<text>", first_line: int = 1) -> Module
     return module
 
 
-def parse_for_xdsl(kind: type[FunctionOp], parser: Parser) -> FunctionOp:
-    """Read a whole function from under xDSL's parser, which has read its first word."""
+def parse_for_xdsl(kind: type[FunctionOp | LazyOp], parser: Parser) -> Operation:
+    """Read a function, or an op without values such as a mesh, from under xDSL's parser, which has read its name."""
     source = parser.lexer.input
     reader = _Reader(Cursor(source.content, source.name, parser.pos))
     try:
-        function = reader.located(lambda: reader.read_function(kind, reader.cursor.position()))
+        if issubclass(kind, FunctionOp):
+            op: Operation = reader.read_function(kind, reader.cursor.position())
+        else:
+            reader.cursor = Cursor(source.content, source.name, source.content.rindex(kind.name, 0, parser.pos))
+            op = reader.read_op()
+        for function, declared in reader.declared_results:
+            _check_results(function, declared, types_of(function.returned))
     except Error as error:
         parser.raise_error(error.message, min(reader.cursor.offset, len(source.content) - 1))
     resume_parser(parser, reader.cursor.offset)
-    return function
+    return op
 
 
 def _check_results(function: FunctionOp, declared: Sequence[Type], returned: Sequence[Type]) -> None:
@@ -73,7 +79,7 @@ def _check_results(function: FunctionOp, declared: Sequence[Type], returned: Seq
     if len(declared) != len(returned):
         raise Error(f"{name} declares {plural(len(declared), 'result')}, but returns {len(returned)}", position)
     for index, (wanted, got) in enumerate(zip(declared, returned, strict=True)):
-        if wanted is not UNKNOWN and wanted is not got:
+        if UNKNOWN not in (wanted, got) and wanted is not got:
             raise Error(f"{name} declares result {index} as {wanted}, but returns {got}", position)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.module import Module
+from lazyhlo.ir.text.generic import parse_generic
 from lazyhlo.ir.text.parser import parse_module
 from lazyhlo.ir.text.syntax import STRING
 from lazyhlo.lowering.reading.diagnosis import diagnosed
@@ -14,7 +15,7 @@ Shapes = Sequence[Sequence[int]]
 
 BYTECODE_MAGIC = b"ML\xefR"
 _FIRST_DIALECT = re.compile(
-    rf'//[^\n]*+|"(?P<generic>lazy)\.graph"|"func\.func"|{STRING}|\b(?:(?P<lazy>lazy)\.(?!tupled)\w|func\.func\b)'
+    rf'//[^\n]*+|"(?P<generic>lazy)\.(?:graph|func|mesh)"|"func\.func"|{STRING}|\b(?:(?P<lazy>lazy)\.(?!tupled)\w|func\.func\b)'
 )
 _HLO_LINE = re.compile(r"^[ \t]*+(?:HloModule\s|ENTRY\s|ROOT\s++%?[\w.-]++\s*+=)", re.MULTILINE)
 _BLANK = re.compile(r"(?:\s++|//[^\n]*+)*+")
@@ -36,8 +37,8 @@ def read_program(
     try:
         if _is_hlo(text):
             return _read_hlo("\n" * (first_line - 1) + text, file, input_shapes)
-        if _is_lazy(text, file):
-            return parse_module(text, file, first_line)
+        if form := _form_of(text):
+            return (parse_generic if form == "generic" else parse_module)(text, file, first_line)
         return _read_stablehlo(text, file, input_shapes, first_line)
     except Error as error:
         raise diagnosed(error, text, file, first_line) from error.__cause__
@@ -90,10 +91,9 @@ def _is_hlo(text: str) -> bool:
     return any(word in text for word in ("HloModule", "ENTRY", "ROOT")) and bool(_HLO_LINE.search(text))
 
 
-def _is_lazy(text: str, file: str) -> bool:
+def _form_of(text: str) -> str | None:
+    """Gives "lazy" or "generic" for the dialect's two texts, and None for StableHLO."""
     for match in _FIRST_DIALECT.finditer(text):
-        if match["generic"]:
-            raise Error(f"{file} is in xDSL's generic form; print it without --print-op-generic")
-        if match["lazy"] or match[0].strip('"') == "func.func":
-            return bool(match["lazy"])
-    return False
+        if match.lastgroup or match[0].strip('"') == "func.func":
+            return match.lastgroup
+    return None

@@ -51,4 +51,4 @@ class TestCollectives(Family):
 @pytest.mark.parametrize(("channel", "has_effects"), [("", False), (f", {GLOBAL}", True)])
 def test_only_a_channel_is_an_effect(channel, has_effects):
     example = Example.read(f"all_gather 2xf32 {{all_gather_dim = 0, {PAIRS}{channel}}} => 4xf32")
-    assert example.record.has_effects(example.attrs) == has_effects
+    assert example.record.has_own_effects(example.attrs) == has_effects

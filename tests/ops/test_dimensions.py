@@ -2,14 +2,12 @@
 
 import math
 import random
-import runpy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from op_example import Example
-from op_family import Family
+from op_listings import listed_uses
 from op_mutation import mutate
 from op_pieces import check_rule, random_array
 
@@ -20,14 +18,6 @@ from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.tools.fuzzing.numpy_ops import ELEMENTWISE, RULES
 
-FAMILIES = [path for path in sorted(Path(__file__).parent.glob("test_*.py")) if f"({'Family'}):" in path.read_text()]
-LISTED = [
-    line
-    for path in FAMILIES
-    for family in runpy.run_path(str(path)).values()
-    if isinstance(family, type) and issubclass(family, Family)
-    for line in family.valid
-]
 LAYOUT = "dimension_numbers = [b, f, 0]x[o, i, 0]->[f, 0, b]"
 MORE = [
     "transfer 2x3xf32 {space = pinned_host} => 2x3xf32",
@@ -64,7 +54,7 @@ def can_run(example):
     return has_rule(record) and (name in ELEMENTWISE or name in RULES or not issubclass(record, ElementwiseOp))
 
 
-EXAMPLES = list(map(Example.read, LISTED + MORE))
+EXAMPLES = [*listed_uses(), *map(Example.read, MORE)]
 RUNNABLE = list(filter(can_run, EXAMPLES))
 
 

@@ -1,7 +1,7 @@
 """Caches in memory. Each is bounded, and `clear_caches` empties them all."""
 
-import contextlib
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
@@ -34,7 +34,8 @@ class Cache(Generic[_Value]):
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.entries: dict[Any, _Value] = {}
-        """Oldest first. A hot path may look a key up here to save a call, which then does not count as a use."""
+        """A hot path may look a key up here to save a call, which then does not count as a use."""
+        self._order: OrderedDict[Hashable, None] = OrderedDict()
         self._last: tuple[Hashable, _Value | None] = (self, None)
         _ALL.add(self)
 
@@ -44,20 +45,21 @@ class Cache(Generic[_Value]):
         if key == last_key:
             return value
         try:
-            self.entries[key] = value = self.entries.pop(key)
+            self._order.move_to_end(key)
+            value = self.entries[key]
         except KeyError:
             return None
         self._last = (key, value)
         return value
 
     def put(self, key: Hashable, value: _Value) -> _Value:
-        self.entries[key] = value
+        self._order[key], self.entries[key] = None, value
         self._last = (key, value)
-        while len(self.entries) > self.limit:
-            with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # Another thread has changed the table.
-                del self.entries[next(iter(self.entries))]
+        while len(self._order) > self.limit:
+            self.entries.pop(self._order.popitem(last=False)[0], None)
         return value
 
     def cache_clear(self) -> None:
         self.entries.clear()
+        self._order.clear()
         self._last = (self, None)

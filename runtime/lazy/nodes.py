@@ -36,7 +36,7 @@ class Origin:
 class Node:
     """It has no `__init__`, because calling one would cost as much as the rest of recording an op."""
 
-    __slots__ = ("__weakref__", "code", "offset", "operands", "origin", "type", "value")
+    __slots__ = ("__weakref__", "code", "index", "offset", "operands", "origin", "type", "value")
 
     origin: Origin
     operands: tuple[Node, ...]
@@ -46,6 +46,9 @@ class Node:
     """A JAX array or a Python scalar, or None while the node is pending."""
     code: CodeType
     offset: int
+    """With `code`, the user's instruction that recorded it. Data from outside has neither."""
+    index: int
+    """Set only in the result of a `Call`."""
 
 
 class Call(Node):

@@ -46,8 +46,8 @@ def put_all_on_tape(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
     call.value = None
     call.was_read = call.was_tried = False
     frame = user_frame(sys._getframe(1))
-    call.code = frame.f_code
-    call.offset = frame.f_lasti
+    call.code = code = frame.f_code
+    call.offset = offset = frame.f_lasti
     tape = THREAD.tape
     tape.room -= fragment.size
     if tape.room < 0:
@@ -59,6 +59,7 @@ def put_all_on_tape(fragment: Fragment, operands: Iterable[Node]) -> list[Node]:
         node.operands = (call,)
         node.type = origin.type
         node.value = None
+        node.code, node.offset, node.index = code, offset, origin.index
         nodes.append(node)
     call.results = list(map(ref, nodes))
     # One list operation, so that another thread's step takes the call with all of its results or with none.

@@ -10,8 +10,11 @@
 Run eagerly, the bad batch raises before `w` is assigned. Here `w` names a pending node by then, and every later `w`
 would need the bad batch. The next turn of the loop shows which value that node replaced: the same lines make a *twin*
 of it, and take the failed node where they took the old value before.
+
+If the loop ends there instead, the turn before shows it: the same instruction made the value that the node replaced.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -23,7 +26,7 @@ from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.runtime.errors import RunError
 from lazyhlo.runtime.lazy.fragments import Fragment
-from lazyhlo.runtime.lazy.nodes import Call, Node, Result
+from lazyhlo.runtime.lazy.nodes import Buffer, Call, Node, Result
 from lazyhlo.runtime.lazy.portions import with_requirements
 from lazyhlo.runtime.lazy.structure import structure_of
 from lazyhlo.runtime.lazy.tape import TAPES, Tape, pending_in
@@ -125,3 +128,37 @@ def _site(node: Node) -> Hashable:
     if isinstance(node.origin, Result):
         return node.origin.index
     return id(node.code), node.offset, node.origin.name
+
+
+def find_last_updates(tape: Tape, wanted: list[Node]) -> dict[Node, Node]:
+    """The failed updates that the user holds, each with the value that it replaced, if anything needs one of them."""
+    recorded = [entry for each in TAPES[:] for entry in each.entries[:]]
+    needed = itertools.chain(wanted, *(node.operands for node in pending_in(recorded)))
+    if not any(node.value is None and tape.left.get(node) for node in needed):
+        return {}
+    nodes = with_requirements([*map(ref, tape.left), *recorded])
+    held = {nodes[index] for index, is_held in enumerate(structure_of(nodes).held(nodes)) if is_held}
+    failed = [node for node in nodes if node in held and node.value is None and tape.left.get(node)]
+    pairs = ((node, _made_by_the_turn_before(node)) for node in failed if not isinstance(node, Call))
+    return {node: olds[0] for node, olds in pairs if len(olds) == 1 and olds[0] not in held}
+
+
+def _made_by_the_turn_before(failed: Node) -> list[Node]:
+    """The nearest inputs of `failed` that an earlier step has computed for the same instruction."""
+
+    def role(node: Node) -> Hashable:
+        return tuple(getattr(node, name, None) for name in ("type", "code", "offset", "index"))
+
+    level = {failed}
+    for _ in range(_LONGEST_UPDATE):
+        level = {operand for node in level for operand in node.operands}
+        if olds := [node for node in level if role(node) == role(failed) and _is_of_earlier_step(node)]:
+            return olds
+    return []
+
+
+def _is_of_earlier_step(node: Node) -> bool:
+    """Whether it has been computed, or another result of its call has, as by a read."""
+    call = node.operands[0] if isinstance(node.origin, Result) else None
+    results = [entry() for entry in call.results] if isinstance(call, Call) else [node]
+    return any(each is not None and isinstance(each.origin, Buffer) for each in results)

@@ -24,7 +24,7 @@ from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Blame, Buffer, Call, Node, Scalar, buffer_origin, position_of_node
 from lazyhlo.runtime.lazy.portions import add_requirements, before_loop, by_mesh, with_requirements
 from lazyhlo.runtime.lazy.scalars import pack
-from lazyhlo.runtime.lazy.skipping import find_skips, note_failure
+from lazyhlo.runtime.lazy.skipping import find_last_updates, find_skips, note_failure
 from lazyhlo.runtime.lazy.step_mesh import grid_of_step, grids_of_nodes
 from lazyhlo.runtime.lazy.structure import Structure, structure_of
 from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, TAPES, THREAD, Tape, Work, pending_in
@@ -53,7 +53,7 @@ def end_step(tape: Tape) -> None:
     settings = current_settings()
     with _LOCK:
         if tape.left:
-            _skip_failed_updates(tape, settings)
+            _skip_failed_updates(tape, [], settings)
         taken: dict[Tape, Work] = {}
         entries: list[ref[Node]] = []
         blame: Blame = {}
@@ -114,8 +114,8 @@ def _may_be_mended(error: BaseException, settings: Settings) -> bool:
     return not isinstance(error, RunError) and settings.key != DEFAULTS.key
 
 
-def _skip_failed_updates(tape: Tape, settings: Settings) -> None:
-    """Try once more the failed updates that a loop has gone on from, and leave out those that fail again."""
+def _skip_failed_updates(tape: Tape, wanted: list[Node], settings: Settings) -> None:
+    """Try once more the failed updates that the program has gone on from, and leave out those that fail again."""
     for node in [node for node in tape.left if node.value is not None]:
         del tape.left[node]
     if skips := find_skips(tape):
@@ -123,6 +123,13 @@ def _skip_failed_updates(tape: Tape, settings: Settings) -> None:
         for skip in skips:
             if skip.failed.value is None:
                 skip.apply()
+        del skips, skip
+    if updates := find_last_updates(tape, wanted):
+        _attempt(list(updates.values()), settings)
+        _attempt(list(updates), settings)
+        for failed, old in updates.items():
+            if failed.value is None and old.value is not None:
+                failed.value, failed.origin, failed.operands = share(old), old.origin, ()
 
 
 def _run_effects(calls: list[Call], settings: Settings) -> None:
@@ -204,7 +211,7 @@ def compute(wanted: Iterable[Node]) -> None:
     tape = THREAD.tape
     with _LOCK:
         if tape.left:
-            _skip_failed_updates(tape, settings)
+            _skip_failed_updates(tape, roots, settings)
         blame: Blame = {}
         try:
             while nodes := [node for node in roots if node.value is None]:

@@ -94,7 +94,7 @@ def test_the_cache_forgets_the_least_recently_used():
 
     lazyhlo.configure(cache_size=2)
     assert [compiles(size) for size in (1, 2, 1)] == [1, 1, 0]
-    oldest = weakref.ref(next(iter(steps._STEPS.entries.values())).executable)
+    oldest = weakref.ref(steps._STEPS.entries[next(iter(steps._STEPS._order))].executable)
     assert [compiles(size) for size in (3, 1, 4, 5, 2)] == [1, 0, 1, 1, 1]
     gc.collect()
     assert oldest() is None

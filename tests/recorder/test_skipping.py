@@ -52,8 +52,8 @@ def train(update, check, make, batches, end):
 
 @pytest.mark.parametrize("end", [lambda w: lazyhlo.mark_step(), np.asarray])
 @pytest.mark.parametrize("update", [descend, descend_in_place, swap])
-def test_a_loop_that_catches_a_kernels_error_skips_the_batch(update, end):
-    batches = -1, -2, 3, -4, 5
+@pytest.mark.parametrize("batches", [(-1, -2, 3, -4, 5), (1, 2, -3), (1, -2, -3)])
+def test_a_loop_that_catches_a_kernels_error_skips_the_batch(update, end, batches):
     lazy = lazyhlo.jit(swap) if update is swap else update
     # The collector must not be needed to let go of what a failure has touched.
     gc.disable()

@@ -99,7 +99,7 @@ class Survey:
             if is_bulk(value) and not is_measured:
                 return operator.eq, type(value)(value)  # type: ignore[call-arg]
             if isinstance(value, Mapping):
-                return (_is_a, type(value)) if self._mentions.names_any(value) else (_has_keys, list(value))
+                return (_is_a, type(value)) if self._mentions.names_its_keys(item.key) else (_has_keys, list(value))
             return _has_length, len(value)
         # An object that holds the trace's tensors may be replaced at each step, as a model's state is.
         return (_is_a, type(value)) if is_holder and not isinstance(value, FUNCTIONS) else (operator.is_, value)

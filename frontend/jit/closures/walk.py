@@ -6,13 +6,22 @@ containers. Of a library's function it follows only what that wraps.
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import functools
 import random
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from operator import getitem
-from types import BuiltinMethodType, CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import jax
@@ -26,6 +35,7 @@ SEQUENCES = (list, tuple, deque)
 CONTAINERS = (*SEQUENCES, Mapping, set)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 FUNCTIONS = (FunctionType, MethodType, BuiltinMethodType, functools.partial, property, staticmethod, classmethod)
+_NAMESPACES = (SimpleNamespace, argparse.Namespace)
 _LEAVES = (*PLAIN, Handle, np.ndarray, jax.Array, jax.core.Tracer, *GENERATORS)
 # Each of these is a method of its module's own generator.
 _SHARED_DRAWS: dict[str, Any] = {"random": random.random, "numpy": np.random.rand, "numpy.random": np.random.rand}
@@ -108,6 +118,8 @@ class Walker:
             for name in self._mentions.add(function.__code__) if is_users else ():
                 if name in space:
                     yield Item(space[name], Item(space), getitem, name)
+            for name in filter(self._mentions.count, list(vars(function)) if is_users else ()):
+                yield Item(vars(function)[name], Item(function), _in_vars, name)
         yield from (Item(value, is_named=is_named) for value in fixed if not isinstance(value, PLAIN))
 
     def _in_namespace(self, space: ModuleType | type) -> Iterator[Item]:
@@ -122,10 +134,10 @@ class Walker:
     def _in_container(self, item: Item) -> Iterator[Item]:
         value = item.value
         if isinstance(value, dict):
-            # Code that names some of its keys leaves the others alone. Code that names none may use them all.
-            is_open = not self._mentions.names_any(value)
+            is_open = not self._mentions.names_its_keys(item.key)
             for key, child in list(value.items()):
-                yield Item(child, item, dict.__getitem__, key, is_open or self._mentions.may_build(key))
+                is_named = is_open or not isinstance(key, str) or self._mentions.count(key) > 0
+                yield Item(child, item, dict.__getitem__, key, is_named)
         elif isinstance(value, SEQUENCES):
             yield from (Item(child, item, getitem, index) for index, child in enumerate(list(value)))
         if type(value) not in (*SEQUENCES, dict):
@@ -144,10 +156,17 @@ class Walker:
         # A pytree or a mapping can be passed whole to a library, which then reads all of it.
         is_whole = isinstance(value, Mapping) or not jax.tree_util.all_leaves([value])
         is_open = is_whole and not any(map(self._mentions.count, names))
+        if self._mentions.reflects and (self._mentions.is_users(kind.__module__) or isinstance(value, _NAMESPACES)):
+            is_open = True
+            yield Item(_attribute_count(value, None), item, _attribute_count, "__dict__")
         for name in dict.fromkeys(names):
             with contextlib.suppress(AttributeError):  # The slot is empty.
                 child = object.__getattribute__(value, name)
                 yield Item(child, item, object.__getattribute__, name, is_open or self._mentions.count(name) > 0)
+
+
+def _attribute_count(value: Any, key: object) -> int:
+    return len(getattr(value, "__dict__", ()))
 
 
 def _in_cell(cell: CellType, name: str) -> Any:

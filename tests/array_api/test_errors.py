@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 
@@ -86,3 +87,10 @@ def test_an_error_survives_pickling():
         xp.sum(xp.ones(2), axis=1)
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
+
+
+@pytest.mark.parametrize("call", ["xp.add(x, y)", "np.add(x, y)", "jax.tree.map(xp.add, x, y)"])
+def test_an_error_names_the_users_line_through_any_library(call):
+    names = {"x": xp.ones(2), "y": xp.ones(3), "xp": xp, "np": np, "jax": jax}
+    with pytest.raises(lazyhlo.Error, match=r"^user\.py:2:1: error: "):
+        exec(compile(f"\n{call}", "user.py", "exec"), names)

@@ -83,7 +83,10 @@ def _fragment(function: Callable[..., Any], name: str, types: Sequence[Tensor], 
         if platform == "tpu":
             raise Error(f"the kernel {name} is a Python function, which cannot run on a TPU; write it in Pallas")
         layouts = [("operand_layouts", row_major(types)), ("result_layouts", row_major(declared))]
-        fields = {"kernel": re.sub(r"\W", "", name) or "kernel", "handler": f"xla_ffi_python_{platform}_callback"}
+        fields: dict[str, Any] = {
+            "kernel": re.sub(r"\W", "", name) or "kernel",
+            "handler": f"xla_ffi_python_{platform}_callback",
+        }
         build = functools.partial(ops.KernelOp.build, callback=0, result_types=declared, extra=layouts, **fields)
         return Body(module_of(types, build), callbacks)
 

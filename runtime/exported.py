@@ -50,7 +50,7 @@ def _replace_platform_argument(module: Module, platforms: tuple[str, ...]) -> No
     graph = graph_of(module)
     argument, first = graph.body.args[0], graph.body.first_op
     assert first is not None
-    fields = {"platforms": ",".join(platforms), "dtype": tensor_of(argument).dtype}
+    fields: dict[str, Any] = {"platforms": ",".join(platforms), "dtype": tensor_of(argument).dtype}
     graph.body.insert_op_before(index := ops.PlatformIndexOp.build(location=graph.location, **fields), first)
     argument.replace_all_uses_with(index.result)
     graph.body.erase_arg(argument)

@@ -30,7 +30,7 @@ from lazyhlo.runtime.lazy.relocation import moved
 # A chain of views this long may be going round in circles, as `x = x.T` in a loop does.
 _LONG_CHAIN = 8
 # The exact test for a shared element is exponential at worst. Past this effort NumPy answers that there may be one.
-_OVERLAP_EFFORT = 1000
+_OVERLAP_EFFORT: Any = 1000
 
 
 class Way(NamedTuple):

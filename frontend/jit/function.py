@@ -106,7 +106,7 @@ class _Jitted:
         types = tuple(map(_type, nodes))
         shardings = _explicit_shardings(nodes) if EXPLICIT_MESHES else ()
         key = (tree, types, notes, static, shardings, jax_adapter.tracing_options())
-        trace = self._traces.get(key)
+        trace: Any = self._traces.get(key)
         operands = trace.captures.operands() if type(trace) is _Trace else None
         if operands is None:
             if not isinstance(trace, _Need) or not _can_supply(trace, nodes):

@@ -94,7 +94,7 @@ def find_skips(tape: Tape) -> list[Skip]:
         for ends in _predecessors(failed, users, held):
             olds = {old for old in ends if old not in spoilt and not isinstance(old, Call) and old.type == failed.type}
             if len(olds) == 1 and not olds & held:
-                skips.append(Skip(failed, *olds, [user for user, _ in users[failed]]))
+                skips.append(Skip(failed, next(iter(olds)), [user for user, _ in users[failed]]))
             if olds:
                 break
     return skips

@@ -29,6 +29,7 @@ class Guards:
 
     def require(self, item: Item, condition: Condition) -> None:
         """An item's parent must come before it, unless that is a root."""
+        way: tuple[int, Any, Any]
         way = (self._slot(item.parent), item.get, item.key) if item.parent else (self._slot(item), _itself, None)
         self._links.append((self._slot(item), *way, *condition))
 

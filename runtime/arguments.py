@@ -25,6 +25,8 @@ _SCALAR_DTYPES = {
 def admit(index: int, value: Any, type_: Tensor, aval: Any, sharding: Any) -> Any:
     """`value` as a buffer of that type in that place. A NumPy array is copied, and a misplaced JAX array is moved."""
     dtype = dtypes.NUMPY[type_.dtype]
+    if type(value) is np.ndarray and value.dtype == dtype and value.shape == type_.shape:
+        return put(value, sharding, aval)
     if type(value) is jax_adapter.ArrayImpl:
         _check_type(index, value, type_)
         check_alive(value, f"input {index}")

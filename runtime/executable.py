@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import re
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from itertools import filterfalse
+from itertools import compress, count, filterfalse
+from operator import call, is_not
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -93,6 +95,13 @@ class Executable:
         result_types = interface.result_types + (ASSERTION_TYPE,) * len(interface.assertions)
         result_avals = _abstract_values(result_types, self.result_shardings)
         self.result_handlers = list(map(jax_adapter.result_handler, result_avals, self.result_shardings))
+        # For each parameter, where the next call's argument is likely to be among this call's arguments and results.
+        self._successors = list(range(len(avals)))
+        for index in self._donors:
+            result = interface.parameters[index].alias or 0
+            if (result_avals[result], self.result_shardings[result]) == self._expected[index][:2]:
+                self._successors[index] = len(avals) + result
+        self._known_to_fit: list[weakref.ref[Any]] = []
 
     @property
     def tupled(self) -> bool:
@@ -156,6 +165,8 @@ class Executable:
             site = (caller.f_code.co_filename, caller.f_lineno)
             for index in self._donors:
                 buffers[index].lazyhlo_taken_at = site
+        buffers += results
+        self._known_to_fit = [*map(weakref.ref, map(buffers.__getitem__, self._successors))]
         return tuple(results)
 
     def admit(self, arrays: Sequence[Any], keeping: bool = False) -> list[Any]:
@@ -167,16 +178,17 @@ class Executable:
         if len(arrays) != len(types):
             raise Error(f"the program takes {plural(len(types), 'input')}, but got {len(arrays)}")
         buffers = list(arrays)
-        try:
-            suspects: Sequence[int] = jax_adapter.mismatches(arrays, expected)
-        except RuntimeError:  # A deleted array has no layout to ask for.
-            suspects = range(len(arrays))
-        for index in suspects:
-            buffers[index] = admit(index, arrays[index], types[index], *expected[index][:2])
+        identities = set(map(id, arrays))
+        # Asking an array for its type, place and layout takes 0.4 µs, and a step has hundreds. So those that the last
+        # call took or gave are known by identity. A reference to one that has died gives None.
+        known = self._known_to_fit if id(None) not in identities else None
+        for index in compress(count(), map(is_not, arrays, map(call, known))) if known else range(len(arrays)):
+            if not jax_adapter.fits(arrays[index], *expected[index]):
+                buffers[index] = admit(index, arrays[index], types[index], *expected[index][:2])
         if keeping or self.interface.assertions:
             # A run that fails an assertion gives no results, so it must not take its inputs.
             self._copy_donors(buffers, self._donors)
-        elif self._donors and len(set(map(id, buffers))) < len(buffers):
+        elif self._donors and len(identities) < len(buffers):
             # XLA refuses a buffer that is donated and also passed a second time.
             uses = Counter(map(id, buffers))
             self._copy_donors(buffers, [index for index in self._donors if uses[id(buffers[index])] > 1])

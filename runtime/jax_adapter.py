@@ -201,13 +201,12 @@ def has_default_layout(array: Any) -> bool:
     return layout is None or bool(array._pjrt_layout == layout)
 
 
-def mismatches(arrays: Sequence[Any], expected: Sequence[tuple[Any, Any, Any]]) -> list[int]:
-    """The arrays that lack the expected layout, or the very aval and sharding objects, which our results have."""
-    return [
-        index
-        for index, (array, (aval, sharding, layout)) in enumerate(zip(arrays, expected, strict=True))
-        if type(array) is not ArrayImpl
-        or array.aval is not aval
-        or array._sharding is not sharding
-        or (layout is not None and array._pjrt_layout != layout)
-    ]
+def fits(array: Any, aval: Any, sharding: Any, layout: Any) -> bool:
+    """Whether `array` is a live JAX array of exactly this type, sharding and layout."""
+    return (
+        type(array) is ArrayImpl
+        and (array.aval is aval or (array.shape == aval.shape and array.dtype == aval.dtype))
+        and (array._sharding is sharding or array._sharding == sharding)
+        and not array.is_deleted()
+        and (layout is None or array._pjrt_layout == layout)
+    )

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,6 +131,25 @@ def test_a_result_that_was_donated_is_refused(shape):
     executable(x, ones)
     with pytest.raises(lazyhlo.Error, match="input 0 was donated to the call at"):
         executable(x, ones)
+
+
+def test_a_warm_call_checks_what_the_last_call_did_not_take_or_give():
+    executable = lazyhlo.compile(lazyhlo.parse(ADD.replace("4x", "2x2x")), donate=[0])
+    ones = ONES.reshape(2, 2)
+    (x,) = executable(ones, ones)
+    for wrong, message in [(None, "is a NoneType"), (jnp.ones(4), "has the shape")]:
+        with pytest.raises(lazyhlo.Error, match=f"input 1 {message}"):
+            executable(x, wrong)
+    constant = jnp.array(ones)
+    (x,) = executable(*executable(x, constant), constant)
+    constant.delete()
+    with pytest.raises(lazyhlo.Error, match="input 1 was deleted"):
+        executable(x, constant)
+    assert x.tolist() == [[4, 4], [4, 4]]
+    gone = weakref.ref(x)
+    del x
+    gc.collect()
+    assert gone() is None
 
 
 def test_one_buffer_as_two_arguments():

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from commands import STEP, SUBTRACT_TO_ADD, write, write_pass
 from jax.sharding import PartitionSpec
 from programs import stablehlo_of
 
+from lazyhlo.runtime import jax_adapter
 from lazyhlo.tools.numerics import checker
 
 X = np.linspace(0.1, 2, 12, dtype=np.float32).reshape(3, 4)
@@ -113,6 +115,22 @@ if op.name == "lazy.graph":
 """
     status, _, err = verify(cli, STEP, rewrite, *flags)
     assert status == 1 and "the pass mine" in err and message in err
+
+
+def test_it_checks_the_executable_against_the_ops_one_at_a_time(cli, monkeypatch):
+    text = write(
+        "a.mlir", stablehlo_of(lambda x, s: (x / s).astype(jnp.int32), np.full(64, 41, np.float32), np.float32(41))
+    )
+    np.savez("in.npz", np.full(64, 41, np.float32), np.float32(41))
+    flags = ["--verify-numerics", "--inputs", "in.npz", "--tolerance", "0", "--output", "out.npz"]
+    compile_options = jax_adapter.compile_options
+    with monkeypatch.context() as unguarded:
+        unguarded.setattr(jax_adapter, "compile_options", lambda *arguments: compile_options(*arguments[:3], {}))
+        status, out, err = cli("run", text, *flags)
+    assert (status, out) == (1, "") and not Path("out.npz").exists()
+    assert re.search(r"a.mlir:\d+:\d+: error: XLA's executable changes result 0 .* it was 1 and is now 0", err)
+    status, _, err = cli("run", text, *flags)
+    assert status == 0 and "the executable: equal within rounding" in err
 
 
 def test_a_reduction_that_uses_an_outer_constant(cli):

@@ -7,10 +7,15 @@ PACKAGES := ir passes lowering runtime frontend tools cli
 # Modules are byte-compiled when first used, not when installed, and the tests start many processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tpu lint typecheck clean
+.PHONY: demo quick test test-tpu lint typecheck clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
+
+# Every layer once, without PyTorch, a browser or the long sweeps.
+QUICK := tests/core tests/lit
+quick: $(VENV)/.dev lint
+	$(BIN)/pytest -q -n 2 -x -m "not slow" $(QUICK)
 
 test: $(VENV)/.dev lint typecheck
 	$(BIN)/pytest -q -n 2
@@ -34,11 +39,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
+	$(BIN)/python -m pip install --quiet -e ".[html]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev,html]"
 	touch $@
 
 $(TPU_VENV)/.tpu: pyproject.toml

@@ -7,7 +7,7 @@ _report = sys.excepthook
 
 
 def _report_unless_interrupted(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """Ctrl-C can come while a command is still being imported."""
+    """Show an uncaught error, but no traceback for Ctrl-C. Ctrl-C can come while a command is still being imported."""
     if kind is not KeyboardInterrupt:
         _report(kind, error, trace)
 

@@ -104,7 +104,7 @@ class InputArchive:
         return arrays
 
     def _read_header(self, data: IO[bytes], member: zipfile.ZipInfo) -> _Header:
-        """NumPy's own reader refuses the header that NumPy writes for f8E5M2."""
+        """Read the header of a `.npy` member. NumPy's own reader refuses the header that NumPy writes for f8E5M2."""
         name = member.filename.removesuffix(".npy")
         where = f"'{excerpt(name)}' in {self.name}"
         try:
@@ -136,7 +136,7 @@ class InputArchive:
 
 
 def write_archive(stream: IO[bytes], arrays: Sequence[Array]) -> None:
-    """As `numpy.savez` does, but with no time stamps, and also into a pipe or a device."""
+    """Write arrays as `numpy.savez` does, but with no time stamps, and also into a pipe or a device."""
     with zipfile.ZipFile(_WriteOnly(stream), "w") as archive:  # type: ignore[call-overload]
         for index, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"arr_{index}.npy"), "w", force_zip64=True) as member:
@@ -144,7 +144,10 @@ def write_archive(stream: IO[bytes], arrays: Sequence[Array]) -> None:
 
 
 class _WriteOnly:
-    """/dev/null and a file opened for appending claim that they can seek, and zipfile would believe them."""
+    """A stream that hides its `seek`.
+
+    /dev/null and a file opened for appending claim that they can seek, and zipfile would believe them.
+    """
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.write, self.flush = stream.write, stream.flush

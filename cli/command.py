@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def run_command(parser: Parser, body: Body, argv: Sequence[str] | None) -> int:
-    """Gives the exit status."""
+    """Parse `argv` and run `body`, print any error as a message, and give the exit status."""
     sources = Sources(parser.prog)
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
@@ -81,14 +81,17 @@ def _as_error(failure: Exception) -> Error:
 
 
 def _discard_stdout() -> None:
-    """Python flushes stdout once more as it exits, and would report the same failure with a traceback."""
+    """Send stdout to /dev/null.
+
+    Python flushes stdout once more as it exits, and would report the same failure with a traceback.
+    """
     with suppress(OSError, ValueError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
 def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
-    """Use another handler for a while, unless the caller has chosen one."""
+    """Use another handler of a signal for a while, unless the caller has chosen one."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(number) not in (signal.default_int_handler, signal.SIG_DFL):
         yield

@@ -151,7 +151,7 @@ def is_noise(first: Sequence[float], other: Sequence[float]) -> bool:
 
 
 def _largest_difference(first: Sequence[Array], other: Sequence[Array]) -> float | str:
-    """JSON has no infinity, so that is a word."""
+    """The largest gap between two lists of results, or "inf", which JSON has no number for."""
     if [array.shape for array in first] != [array.shape for array in other]:
         raise Error("the pipelines give results of different shapes, so they cannot be compared")
     largest = 0.0

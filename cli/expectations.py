@@ -25,7 +25,7 @@ class _Expectation:
 
 
 def unmet_expectations(text: str, file: str, first_line: int, error: Error | None) -> list[Error]:
-    """What is wrong, given that `text` gave `error` or none."""
+    """The ways in which `error`, or the lack of one, differs from what the comments in `text` announce."""
     expectations = _read_expectations(text.split("\n"), file, first_line)
     met = next((expectation for expectation in expectations if error and expectation.is_met_by(error)), None)
     problems = [Error(f"unexpected error: {error.message}", error.position)] if error and not met else []

@@ -41,7 +41,7 @@ def check_outputs(*paths: str | None) -> None:
 
 
 def write_outputs(contents: Mapping[str, Content]) -> None:
-    """No file is replaced until all have been written."""
+    """Write each content to its path. No file is replaced until all have been written."""
     with handling(signal.SIGTERM, signal.default_int_handler), ExitStack() as cleanup:
         drafts = {}
         for path, content in contents.items():
@@ -62,7 +62,7 @@ def _is_null(path: str) -> bool:
 
 
 def _is_stream(path: str) -> bool:
-    """A device, a pipe or an open descriptor must be written to, never replaced."""
+    """Whether a path is a device, a pipe or an open descriptor, which must be written to and never replaced."""
     if is_stdout(path) or os.path.abspath(path).startswith(("/dev/fd/", "/dev/stderr", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode)

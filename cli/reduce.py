@@ -117,7 +117,7 @@ class _Test:
         return "".join(f"\n  {excerpt(line, 200)}" for line in lines)
 
     def _run(self, text: str) -> int | None:
-        """The exit status, or None if the time ran out."""
+        """Run the test on a candidate, and give its exit status, or None if the time ran out."""
         self.count += 1
         candidate = self.folder / "candidate.mlir"
         candidate.write_text(text, encoding="utf-8", errors="backslashreplace")

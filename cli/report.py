@@ -75,7 +75,7 @@ def _result_rows(executable: Executable, results: Sequence[Array] | None) -> Ite
 
 
 def _result_shardings(executable: Executable) -> list[str | None]:
-    """As the program states them, or else as the partitioner chose."""
+    """The results' shardings as the program states them, or else as the partitioner chose."""
     stated = [port.sharding for port in executable.interface.results]
     if executable.interface.device_count == 1 or executable.target.is_compile_only:
         return stated

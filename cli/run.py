@@ -27,6 +27,7 @@ from lazyhlo.passes.pipeline import as_pipeline
 from lazyhlo.runtime.programs import display_name
 from lazyhlo.tools.page.document import render_page
 from lazyhlo.tools.page.history import History
+from lazyhlo.tools.page.libraries import require_page_libraries
 
 if TYPE_CHECKING:
     from lazyhlo.tools.numerics.checker import NumericsChecker
@@ -54,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace, sources: Sources) -> None:
     _check_usage(arguments)
+    if arguments.html:
+        require_page_libraries()
     options.load_plugins(arguments)
     pipeline, dumper = as_pipeline(arguments.passes), Dumper(options.dump_options(arguments))
     is_json = arguments.report == "json"

@@ -61,7 +61,10 @@ def _with_new_checks(text: str, file: str) -> str:
 
 
 def _checked_outputs(text: str, file: str) -> dict[str, str]:
-    """Every RUN line runs, in order, because one may write a file for the next."""
+    """Run a test's RUN lines, and give the outputs that go to FileCheck.
+
+    Every RUN line runs, in order, because one may write a file for the next.
+    """
     outputs: dict[str, str] = {}
     with tempfile.TemporaryDirectory(prefix="lazyhlo-") as scratch:
         path = os.path.abspath(file)
@@ -122,7 +125,10 @@ def _pieces(lines: Sequence[str]) -> list[list[str]]:
 
 
 def _check_lines(lines: Sequence[str], prefix: str, path: str) -> Iterator[str]:
-    """Numbered values become variables, so that one op more or less changes only its own line."""
+    """Turn output into CHECK lines.
+
+    Numbered values become variables, so that one op more or less changes only its own line.
+    """
     defined: set[str] = set()
 
     def pattern(match: re.Match[str]) -> str:

@@ -24,12 +24,13 @@ def main() -> None:
     np.savez(PROGRAM.with_suffix(".npz"), *state, tokens)
 
     flags = [str(PROGRAM), f"--inputs={PROGRAM.with_suffix('.npz')}", f"--donate=0-{len(state) - 1}"]
-    flags += ["--statistics", "--dump-dir=build/dumps"]
+    flags += ["--statistics", "--dump-dir=build/dumps", "--profile", "--html=build/step.html"]
     print(f"$ lazyhlo-run {' '.join(flags)}\n", flush=True)
     if status := run.main(flags):
         raise SystemExit(status)
 
-    print("\nThe IR after each pass is in build/dumps. The same step from Python, beside jax.jit:\n")
+    print("\nThe IR after each pass is in build/dumps, and build/step.html shows it all.")
+    print("The same step from Python, beside jax.jit:\n")
     step = lazyhlo.compile(lazyhlo.load(PROGRAM), donate=range(len(state)))
     reference_step, reference = lowered.compile(), model.initial_state()
     for number in range(41):

@@ -61,7 +61,7 @@ class Memory:
 
 
 class Executable:
-    """Call it with NumPy or JAX arrays, and get a tuple of JAX arrays."""
+    """A compiled program. Call it with NumPy or JAX arrays, and get a tuple of JAX arrays."""
 
     graph: ModuleOp | None = None
     """The module after its passes. An executable that was read back from bytes has none."""
@@ -133,7 +133,7 @@ class Executable:
 
     @cached_property
     def flops(self) -> int:
-        """XLA's count, in which the body of a loop counts once."""
+        """XLA's count of the program's flops, in which the body of a loop counts once."""
         return max(0, int((self._compiled.cost_analysis() or {}).get("flops", 0)))
 
     def compiled_hlo(self) -> str:
@@ -207,7 +207,7 @@ class Executable:
             raise run_error("the program failed to run", error) from None
 
     def serialize(self) -> bytes:
-        """Bytes that only the same versions of lazyhlo and jaxlib, on the same kind of machine, can read back."""
+        """The executable as bytes, which only the same lazyhlo and jaxlib on the same kind of machine can read back."""
         plan = self.plan and vars(self.plan)
         header = json.dumps({"stablehlo": self.stablehlo, "interface": self.interface.to_json(), "plan": plan})
         try:
@@ -217,7 +217,10 @@ class Executable:
 
     @staticmethod
     def deserialize(data: bytes, target: Target, callbacks: Sequence[Callable[..., Any]] = ()) -> Executable:
-        """The caller must have checked that `data` is whole and its own: XLA runs what it finds there."""
+        """Load what `serialize` gave.
+
+        The caller must have checked that `data` is whole and its own: XLA runs what it finds there.
+        """
         header_text, _, compiled_bytes = data.partition(b"\n")
         header = json.loads(header_text)
         interface = Interface.from_json(header["interface"])

@@ -44,7 +44,10 @@ def has_tpu_chips() -> bool:
 
 
 def bind_cpu_collectives(host: str) -> None:
-    """Left to itself, Gloo listens on the address of the machine's host name."""
+    """Make the CPU's collectives between processes listen on `host`.
+
+    Left to itself, Gloo listens on the address of the machine's host name.
+    """
 
     def make_client() -> Any:
         collectives = _jax.make_gloo_tcp_collectives(distributed_client=distributed.global_state.client, hostname=host)
@@ -55,7 +58,10 @@ def bind_cpu_collectives(host: str) -> None:
 
 @cache
 def load_lapack() -> None:
-    """JAX does this only when it lowers a LAPACK call itself. Running one without it is a segmentation fault."""
+    """Register jaxlib's LAPACK kernels.
+
+    JAX does this only when it lowers a LAPACK call itself. Running one without it is a segmentation fault.
+    """
     linalg.initialize_lapack()
 
 
@@ -67,7 +73,7 @@ def compile_settings() -> tuple[Any, ...]:
 def compile_options(
     devices: Sequence[Any], tupled: bool, free_results: Sequence[bool], overrides: Mapping[str, Any]
 ) -> Any:
-    """`free_results` says which results' shardings the partitioner may choose."""
+    """XLA's options for one program. `free_results` says which results' shardings the partitioner may choose."""
     assignment = np.array([[device.id for device in devices]])
     options = get_compile_options(1, len(devices), assignment, dict(overrides) or None, detailed_logging=False)
     # An override replaces what XLA_FLAGS says, but the passes that the user has turned off should stay off.
@@ -144,7 +150,7 @@ def compiled_shardings(op_shardings: Sequence[Any] | None) -> list[Any]:
 
 
 def sharding_from_hlo(hlo_sharding: Any, mesh: Any, devices: Sequence[Any], memory_space: str) -> Any:
-    """A `NamedSharding` on `mesh` where one says the same."""
+    """The JAX sharding for one of XLA's: a `NamedSharding` on `mesh` where one says the same."""
     if mesh is not None:
         try:
             (spec,) = sharding_impls.parse_flatten_op_sharding(hlo_sharding, mesh)
@@ -174,7 +180,7 @@ def result_handler(aval: Any, sharding: Any) -> Any:
 
 
 def copy_to_devices(array: np.ndarray[Any, Any], aval: Any, sharding: Any) -> Any:
-    """Unlike `jax.device_put`, this never narrows a 64-bit array and never borrows NumPy's memory."""
+    """Upload an array. Unlike `jax.device_put`, this never narrows a 64-bit one and never borrows NumPy's memory."""
     if sharding.num_devices == 1:
         devices = list(sharding.device_set)
         return xla_client.batched_device_put(aval, sharding, [array], devices, True, True, _COPY_AT_ONCE, True)
@@ -188,7 +194,7 @@ def copy_to_devices(array: np.ndarray[Any, Any], aval: Any, sharding: Any) -> An
 
 @lru_cache(maxsize=4096)
 def default_layout(shape: tuple[int, ...], dtype: Any, sharding: Any) -> Any:
-    """None for the shapes that have only one order of elements."""
+    """The layout in which XLA reads such an argument, or None for a shape that has only one order of elements."""
     if len(shape) < 2:
         return None
     device = next(iter(sharding.addressable_devices))
@@ -196,7 +202,7 @@ def default_layout(shape: tuple[int, ...], dtype: Any, sharding: Any) -> Any:
 
 
 def has_default_layout(array: Any) -> bool:
-    """XLA reads every argument in the default layout, and silently misreads one that has another."""
+    """Whether an array has the layout in which XLA reads every argument. It silently misreads any other."""
     layout = default_layout(array.shape, array.dtype, array.sharding)
     return layout is None or bool(array._pjrt_layout == layout)
 

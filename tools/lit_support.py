@@ -16,7 +16,7 @@ _INHERITED = ("PYTHONPATH", "HOME", "XLA_FLAGS", "JAX_PLATFORMS", "JAX_NUM_CPU_D
 
 
 def tool_environment() -> dict[str, str]:
-    """What makes the commands of this Python's environment run, whether or not it is activated."""
+    """The environment variables with which this Python's commands run, whether or not it is activated."""
     inherited = {name: value for name, value in os.environ.items() if name in _INHERITED or name.startswith("TPU_")}
     return inherited | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])}
 

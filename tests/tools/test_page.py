@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -91,3 +93,15 @@ def test_graphs_and_executables_show_themselves_in_a_notebook(cli, visit, compil
     assert "%3 subtract" in frame.locator("#diagram").text_content()
     assert ("What the compiler reports" in frame.locator("#memory").inner_text()) == compiled
     assert str(graph) == text
+
+
+@pytest.mark.parametrize("missing", ["matplotlib", "pygraphviz"])
+def test_without_its_libraries_a_command_says_what_to_install_and_a_notebook_shows_text(cli, monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    for command in ("opt", "run"):
+        status, out, err = cli(command, write("a.mlir", PROGRAM), "--html", "page.html", "-o", "out")
+        assert (status, out) == (1, "") and 'pip install ".[html]"' in err and os.listdir() == ["a.mlir"]
+    graph = lazyhlo.parse(PROGRAM)
+    for shown, text in [(graph, "lazy.subtract"), (lazyhlo.compile(graph), "peak_bytes")]:
+        html = shown._repr_html_()
+        assert text in html and "lazyhlo[html]" in html and "<img" not in html

@@ -165,7 +165,7 @@ class NumericsChecker(Observer):
 
 
 class _Fault(Error):
-    """Its message follows the name of the pass."""
+    """A pass has done wrong. The message is worded to follow the name of the pass."""
 
 
 def _position_of_result(version: Snapshot, index: int) -> Position | None:

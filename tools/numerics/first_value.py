@@ -57,7 +57,10 @@ def first_changed_value(
     inputs: Sequence[Array],
     limit: int,
 ) -> tuple[str, Position | None] | None:
-    """Three runs, so that only digests and the first few values that differ are ever in memory."""
+    """Describe and locate the first value that differs between two versions of a program, if one can be found.
+
+    Three runs, so that only digests and the first few values that differ are ever in memory.
+    """
     sites = {
         op: _sites(op, before, after) for op in before.copies.keys() & after.copies.keys() if isinstance(op, LazyOp)
     }

@@ -37,7 +37,7 @@ class TooLongError(Error):
 
 
 class Interpreter:
-    """For a module whose types are known, and which does not change any more."""
+    """Runs a module one op at a time. Its types must be known, and it must not change any more."""
 
     def __init__(self, module: ModuleOp, compiler: Evaluator) -> None:
         self.module, self.compiler = module, compiler
@@ -51,7 +51,10 @@ class Interpreter:
     def run(
         self, inputs: Sequence[Array], limit: int, watcher: Watcher | None = None, on_entry: EntryWatcher | None = None
     ) -> list[Array]:
-        """`limit` bounds `steps_in_loops`, because a wrong pass or an odd input can make a loop endless."""
+        """Run the graph on `inputs`, and give its results.
+
+        `limit` bounds `steps_in_loops`, because a wrong pass or an odd input can make a loop endless.
+        """
         self.watcher, self.on_entry, self.limit, self.steps_in_loops = watcher, on_entry, limit, 0
         try:
             return [np.asarray(result) for result in self.run_block(graph_of(self.module).body, inputs, {})]

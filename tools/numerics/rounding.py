@@ -31,7 +31,10 @@ _ROUNDING_OPS = {
 
 
 def rounds(op: LazyOp) -> bool:
-    """An op such as `maximum` does not, and a gradient compares its result with its operand for equality."""
+    """Whether an op's result is rounded, and so may be jittered.
+
+    An op such as `maximum` does not, and a gradient compares its result with its operand for equality.
+    """
     if op.name in ("lazy.while", "lazy.if", "lazy.case"):
         return False
     return op.name in _ROUNDING_OPS or (bool(op.regions) and any(inner.name in _ROUNDING_OPS for inner in walk(op)))
@@ -51,7 +54,7 @@ def jitter(value: Any, seed: int) -> Any:
 
 
 def without_negative_zero(array: Array) -> Array:
-    """The sign of a zero depends on the order of a sum, and XLA drops `+ 0.0`."""
+    """The array with 0.0 in place of -0.0. The sign of a zero depends on the order of a sum, and XLA drops `+ 0.0`."""
     return np.where(array == 0, np.zeros_like(array), array)
 
 
@@ -87,7 +90,7 @@ class Slack:
 
 
 def describe_difference(expected: Array, actual: Array, slack: Slack) -> str | None:
-    """NaN equals NaN, and 0.0 differs from -0.0."""
+    """Say how two arrays differ by more than the slack, if they do. NaN equals NaN, and 0.0 differs from -0.0."""
     old, new = _as_reals(expected), _as_reals(actual)
     if _is_float(old):
         with np.errstate(all="ignore"):

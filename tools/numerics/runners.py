@@ -32,7 +32,7 @@ class OpByOp:
 
 
 class WholeProgram:
-    """For a program with very long loops, or with ops that XLA cannot compile on their own."""
+    """Runs a program as one executable, where its loops are very long or XLA cannot compile its ops alone."""
 
     steps_in_loops = 0
 

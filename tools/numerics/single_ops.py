@@ -30,7 +30,10 @@ if jax.__version_info__ < (0, 11):
 
 
 class OpCompiler:
-    """Equal ops share one executable, in whichever version of the program they stand, and so give equal bits."""
+    """Compiles single ops.
+
+    Equal ops share one executable, in whichever version of the program they stand, and so give equal bits.
+    """
 
     def __init__(self, target: Target) -> None:
         self.compiler = Compiler(target)
@@ -58,7 +61,10 @@ class OpCompiler:
 
 
 def _must_be_constant(op: LazyOp, operand: SSAValue) -> bool:
-    """XLA reads the shape operands of ops such as `lazy.dynamic_reshape` while it compiles."""
+    """Whether an operand has to stay a constant in the op's own program.
+
+    XLA reads the shape operands of ops such as `lazy.dynamic_reshape` while it compiles.
+    """
     if not isinstance(operand.owner, ops.ConstantOp) or isinstance(op, ElementwiseOp):
         return False
     type_ = operand.owner.attrs.value.type

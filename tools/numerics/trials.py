@@ -67,7 +67,10 @@ def _vary_floats(array: Array, generator: np.random.Generator, choices: Sequence
 
 
 def _redraw_floats(array: Array, generator: np.random.Generator) -> Array:
-    """Small inputs can underflow to results that are all zero, and never reach a clamp."""
+    """Draw the floats among the inputs anew.
+
+    Small inputs can underflow to results that are all zero, and never reach a clamp.
+    """
     if dtypes.from_numpy(array.dtype) not in dtypes.FLOAT | dtypes.COMPLEX:
         return array
     with np.errstate(all="ignore"):
@@ -83,7 +86,10 @@ def _vary_integers(array: Array, generator: np.random.Generator) -> Array:
 
 
 def _widen_integers(array: Array, generator: np.random.Generator) -> Array:
-    """Only these show a pass that computes in fewer bits, or in floats."""
+    """Draw the integers among the inputs from the whole range of their type.
+
+    Only these show a pass that computes in fewer bits, or in floats.
+    """
     name = dtypes.from_numpy(array.dtype)
     if name not in dtypes.INTEGER:
         return array

@@ -13,7 +13,7 @@ _NAMESPACE = re.compile(r' xmlns(:\w+)?="[^"]*"')
 
 
 def memory_chart(curves: Mapping[str, Sequence[int]], fixed_bytes: int) -> str:
-    """An SVG element. The first curve is the one that matters, and has its peak marked."""
+    """Draw curves of live bytes as an SVG element. The first is the one that matters, and has its peak marked."""
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator

@@ -44,7 +44,7 @@ class _Node:
 
 
 def describe_diagram(module: ModuleOp, intern: Callable[[str], int]) -> dict[str, Any]:
-    """For the page's script. `intern` gives the number that stands for a text."""
+    """The graph's nodes and laid-out parts, for the page's script. `intern` gives the number for a text."""
     diagram = _Diagram(graph_of(module))
     for function in sorted(functions_of(module).values(), key=lambda function: function is not diagram.graph):
         diagram.add_function(function)
@@ -130,7 +130,7 @@ class _Diagram:
 
 
 def _lay_out(nodes: Sequence[_Node], members: Sequence[int]) -> dict[str, Any]:
-    """Graphviz gets boxes of a size, and none of the user's text."""
+    """Place one part's boxes and arrows. Graphviz gets only the boxes' sizes, and none of the user's text."""
     import pygraphviz
 
     edges = [(source, index, False) for index in members for source in nodes[index].sources[:_MOST_SOURCES_DRAWN]]
@@ -159,7 +159,7 @@ def _lay_out(nodes: Sequence[_Node], members: Sequence[int]) -> dict[str, Any]:
 
 
 def _caption(node: _Node) -> tuple[str, str]:
-    """As the page's script writes it."""
+    """The two lines in a node's box, as the page's script writes them."""
     place = "" if node.memory == DEVICE else f" in {node.memory}"
     types = node.types.replace("tensor<", "").replace(">", "")
     return f"{excerpt(node.names, 20)} {excerpt(node.label, 36)}".strip(), excerpt(types, 28) + place

@@ -23,6 +23,7 @@ from lazyhlo.passes.analysis.liveness import Liveness
 from lazyhlo.tools.page.chart import memory_chart
 from lazyhlo.tools.page.diagram import describe_diagram
 from lazyhlo.tools.page.history import ADDED, REMOVED, VALUE_NAME, Entry, History, typed
+from lazyhlo.tools.page.libraries import require_page_libraries
 from lazyhlo.tools.page.source_lines import source_line
 from lazyhlo.tools.profiling.results import Profile
 from lazyhlo.tools.tables import Markup, Table, html_table
@@ -41,6 +42,7 @@ def render_page(
     history: History, module: ModuleOp, compiled_memory: Mapping[str, int] | None = None, profile: Profile | None = None
 ) -> str:
     """The page, as HTML. `module` is what the passes left, and `compiled_memory` what the compiler says of it."""
+    require_page_libraries()
     history.start(module)
     module = typed(module)
     live = liveness(module)
@@ -76,7 +78,7 @@ def _asset(name: str) -> str:
 
 
 def _encode(entry: Entry, intern: Callable[[str], int]) -> list[list[int]] | None:
-    """Between names, most lines repeat the same few texts."""
+    """An entry's lines as numbers of shared texts. Between names, most lines repeat the same few."""
     return entry.rows and [[mark, *map(intern, VALUE_NAME.split(line))] for mark, line in entry.rows]  # type: ignore[return-value]
 
 

@@ -80,7 +80,7 @@ class History(Observer):
 
 
 def typed(module: ModuleOp) -> ModuleOp:
-    """Looking at a module must not fill in the types that it leaves out."""
+    """The module, or a copy if it leaves out types, since looking at it would fill them in."""
     is_typed = all(type_of(result) is not UNKNOWN for op in walk(module) for result in op.results)
     return module if is_typed else copy_module(module)
 

@@ -52,7 +52,7 @@ def drop_results(module: Module, removed: Collection[int]) -> Module:
 
 
 def drop_parameters(module: Module, removed: Collection[int]) -> Module:
-    """They must be unused."""
+    """The program without these parameters, which must be unused."""
     module = copy_module(module)
     graph = graph_of(module)
     for index in sorted(removed, reverse=True):
@@ -83,7 +83,7 @@ def lift(module: Module, block: Block) -> Module:
 
 
 def plain_signature(module: Module) -> Module:
-    """Without donors, aliases, spaces, shardings or tupling."""
+    """The program without donors, aliases, spaces, shardings or tupling."""
     module = copy_module(module)
     graph = graph_of(module)
     graph.signature = Signature((Port(),) * len(graph.body.args), (Port(),) * len(graph.returned))
@@ -102,7 +102,7 @@ def drop_functions(module: Module, spared: Collection[str] = ()) -> Module:
 
 
 def is_constant(op: Any) -> bool:
-    """A constant, or one that is merely spread out."""
+    """Whether an op is a constant, or merely spreads one out."""
     if isinstance(op, ops.BroadcastInDimOp):
         op = operands_of(op)[0].owner
     return isinstance(op, ops.ConstantOp)
@@ -169,7 +169,10 @@ class _Draft:
         return op.result
 
     def finish(self, sweeps: bool = False) -> Module:
-        """Sweeping removes the ops that the edit left unused. What was unused before may be the fault, and stays."""
+        """Give the edited module.
+
+        Sweeping removes the ops that the edit left unused. What was unused before may be the fault, and stays.
+        """
         for op in reversed(walk(self.module)) if sweeps else ():
             if op in self.was_used and not any(value.first_use for value in op.results):
                 erase_op(op)

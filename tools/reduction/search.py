@@ -26,7 +26,7 @@ _WITH_BODIES = (ops.WhileOp, ops.IfOp, ops.CaseOp, ops.ManualComputationOp)
 
 
 class Size(NamedTuple):
-    """An edit must lower this, so the search ends."""
+    """How large a program is. An edit must lower this, so the search ends."""
 
     computing_ops: int
     ops: int
@@ -44,7 +44,10 @@ class Size(NamedTuple):
 
 
 class Reducer:
-    """`best` always shows the fault, so it can be saved whenever the search is stopped."""
+    """Shrinks a program for as long as it shows a fault.
+
+    `best` always shows the fault, so it can be saved whenever the search is stopped.
+    """
 
     def __init__(self, module: Module, shows_fault: Callable[[Module], bool]) -> None:
         ensure_types(module)
@@ -96,7 +99,10 @@ class Reducer:
         self._bisect(unused, edits.drop_parameters, all_first=True)
 
     def _inline(self) -> bool:
-        """It can add ops, but it removes calls, and the next round sees into them."""
+        """Try the program with its calls inlined.
+
+        It can add ops, but it removes calls, and the next round sees into them.
+        """
         if any(isinstance(op, ops.CallOp) for op in walk(self.best)):
             with suppress(Error):
                 run_passes(inlined := copy_module(self.best), [Inline()])
@@ -127,7 +133,10 @@ class Reducer:
 
 
 def _cut_but_for_producers(cut: Edit, module: Module, removed: Collection[Any]) -> Module:
-    """A pattern spans an op and its producers, which can be far apart. Kept together, they are found by halving."""
+    """Cut ops, but keep those that the others read.
+
+    A pattern spans an op and its producers, which can be far apart. Kept together, they are found by halving.
+    """
     kept = {op for op in _computing_ops(module) if op not in removed}
     for _ in range(_PATTERN_DEPTH):
         kept |= {value.owner for op in kept if isinstance(op, Operation) for value in op.operands}
@@ -135,7 +144,10 @@ def _cut_but_for_producers(cut: Edit, module: Module, removed: Collection[Any]) 
 
 
 def _computing_ops(module: Module) -> list[Any]:
-    """A constant stays for as long as one of its users does."""
+    """The ops that the search may remove, which are all but constants.
+
+    A constant stays for as long as one of its users does.
+    """
     return [op for op in _body(module) if not edits.is_constant(op)]
 
 

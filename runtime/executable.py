@@ -37,6 +37,7 @@ _HARMLESS_CALL = re.compile(
 )
 # Those of JAX's own libraries and of Pallas. They may object to their operands' types, but never to the values.
 _LIBRARY_CALL = re.compile(r"(lapack|blas|(cu|hip)(solver|blas|sparse|hybrid)?|mosaic_gpu)_|tpu_custom_call")
+_BUFFER_IS_GONE = re.compile("deleted or donated|has been deleted|shards, got")
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class Executable:
         try:
             results = self.run_unchecked(buffers)
         except Error as error:
-            if "deleted or donated" in error.message or "has been deleted" in error.message:
+            if _BUFFER_IS_GONE.search(error.message):
                 for index, buffer in enumerate(buffers):
                     check_alive(buffer, f"input {index}")
             if "in the same call to Execute" not in error.message:

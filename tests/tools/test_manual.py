@@ -2,15 +2,38 @@
 
 import doctest
 import re
+import shlex
 from pathlib import Path
 
+import pytest
 from commands import shell, write
+
+from lazyhlo.cli import reduce
 
 ROOT = Path(__file__).parents[2]
 SQUARE = "lazy.graph @main(%x: tensor<64xf32>) {\n  %y = lazy.square %x\n  lazy.return %y\n}"
 
 
-def test_the_tutorial(cli):
+@pytest.fixture
+def reduce_in_this_process(cli, monkeypatch):
+    """Runs a `lazyhlo-reduce` whose test is `! lazyhlo-run ...` without importing JAX again for each candidate."""
+
+    def test_candidate(test, text):
+        negation, command, *flags = shlex.split(test.command)
+        assert (negation, command) == ("!", "lazyhlo-run")
+        test.count += 1
+        (test.folder / "log").touch()
+        return int(cli("run", *flags, write("candidate.mlir", text)).status == 0)
+
+    def run(command):
+        status, out, err = cli("reduce", *shlex.split(command)[1:])
+        return status, out + err, ""
+
+    monkeypatch.setattr(reduce._Test, "_run", test_candidate)
+    return run
+
+
+def test_the_tutorial(reduce_in_this_process):
     text = (ROOT / "docs/tutorial.md").read_text()
     Path("tests").mkdir()
     files = re.findall(r"^\[`(\S+)`\]\(\S+\):\n\n```\w+\n(.*?)^```", text, re.M | re.S)
@@ -21,7 +44,10 @@ def test_the_tutorial(cli):
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", sessions, re.M)
     assert (len(files), len(steps)) == (4, 12)
     for command, expected in steps:
-        status, out, _ = shell(f"({command}) 2>&1", PYTHONDONTWRITEBYTECODE="")
+        if command.startswith("lazyhlo-reduce"):
+            status, out, _ = reduce_in_this_process(command)
+        else:
+            status, out, _ = shell(f"({command}) 2>&1", PYTHONDONTWRITEBYTECODE="")
         assert status == ("--reproducer" in command), out
         # A line of dots also stands for no line.
         expected = re.sub(r"^\.\.\.\n", "...", expected, flags=re.M)

@@ -128,7 +128,7 @@ def test_it_checks_the_executable_against_the_ops_one_at_a_time(cli, monkeypatch
         unguarded.setattr(jax_adapter, "compile_options", lambda *arguments: compile_options(*arguments[:3], {}))
         status, out, err = cli("run", text, *flags)
     assert (status, out) == (1, "") and not Path("out.npz").exists()
-    assert re.search(r"a.mlir:\d+:\d+: error: XLA's executable changes result 0 .* it was 1 and is now 0", err)
+    assert re.search(r"a.mlir:\d+:\d+: error: XLA's executable changes result 0 .* was 1 and is now 0; 64 of 64", err)
     status, _, err = cli("run", text, *flags)
     assert status == 0 and "the executable: equal within rounding" in err
 

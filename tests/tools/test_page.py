@@ -1,13 +1,14 @@
 import os
 import re
 import shutil
-import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from commands import write
 
 import lazyhlo
+from lazyhlo.tools.page import libraries
 
 ATTACK = "</script><img src=x onerror='window.attacked=1'><!-- $title"
 PROGRAM = f"""lazy.graph @"{ATTACK}"(%w: tensor<64x64xf32>, %x: tensor<64x64xf32>) {{
@@ -97,7 +98,7 @@ def test_graphs_and_executables_show_themselves_in_a_notebook(cli, visit, compil
 
 @pytest.mark.parametrize("missing", ["matplotlib", "pygraphviz"])
 def test_without_its_libraries_a_command_says_what_to_install_and_a_notebook_shows_text(cli, monkeypatch, missing):
-    monkeypatch.setitem(sys.modules, missing, None)
+    monkeypatch.setattr(libraries, "find_spec", lambda name: None if name == missing else find_spec(name))
     for command in ("opt", "run"):
         status, out, err = cli(command, write("a.mlir", PROGRAM), "--html", "page.html", "-o", "out")
         assert (status, out) == (1, "") and 'pip install ".[html]"' in err and os.listdir() == ["a.mlir"]

@@ -34,12 +34,12 @@ def explicit_64_bits() -> Any:
 
 
 def with_shardy() -> Any:
-    """A step's own shardings are Shardy's, and one program cannot mix them with the other partitioner's."""
+    """A context in which JAX lowers for Shardy, since one program cannot mix two partitioners' shardings."""
     return config.use_shardy_partitioner(True)
 
 
 def lower(traced: Any, platform: str) -> Any:
-    """On CPU, where Pallas has no compiler, its kernels are interpreted."""
+    """Lower a traced function for `platform`. On CPU, where Pallas has no compiler, its kernels are interpreted."""
     pallas = sys.modules.get("jax._src.pallas.pallas_call")
     rules: Any = ((pallas.pallas_call_p, _interpret_pallas),) if pallas and platform == "cpu" else None
     lowered = traced.lower(
@@ -140,7 +140,7 @@ def accept_as_array(cls: type, describe: Callable[[Any], Any], to_jax: Callable[
 
 
 def refresh_narrowed_copy(array: np.ndarray[Any, Any]) -> None:
-    """JAX remembers its 32-bit copy of a 64-bit NumPy array by the array's identity, and misses later writes."""
+    """Update JAX's 32-bit copy of a 64-bit array, which it remembers by identity and so misses later writes."""
     with config.enable_x64(False), np.errstate(all="ignore"):
         if type(array) is np.ndarray and array.dtype in dtypes._dtype_to_32bit_dtype:
             np.copyto(np.asarray(dtypes.canonicalize_value(array)), array, casting="unsafe")
@@ -157,5 +157,5 @@ def key_parts(key: Any) -> tuple[Any, Any]:
 
 
 def generator_of(value: Any) -> Any:
-    """None unless `value` is a typed PRNG key, or a tracer of one."""
+    """The generator of a typed PRNG key or of a tracer of one, and otherwise None."""
     return getattr(getattr(value, "dtype", None), "_impl", None)

@@ -28,7 +28,7 @@ _getframe = sys._getframe
 
 
 def unary(build: Callable[[Tensor], Fragment]) -> Callable[[Any], Any]:
-    """`build` is called once for each operand type."""
+    """Make the method for a unary operator. `build` is called once for each operand type."""
     cache = Cache[Fragment](_MAX_SIGNATURES)
     fragments = cache.entries
 
@@ -49,7 +49,7 @@ def binary(
     reflected: bool = False,
     in_place: bool = False,
 ) -> Callable[[Any, Any], Any]:
-    """`build` is called once for each pair of operand types.
+    """Make the method for a binary operator. `build` is called once for each pair of operand types.
 
     A Python scalar takes the dtype that `scalar_dtype` gives for the tensor's dtype and its own type. Any other
     operand that is not a tensor goes to `otherwise`.

@@ -52,7 +52,7 @@ def trace(function: Callable[..., Any], types: Sequence[Tensor], name: str | Non
 
 
 def needs_x64(types: Iterable[Tensor]) -> bool:
-    """Without a 64-bit operand it stays as the user has it, so that `jnp.zeros(3)` is what `jax.jit` would make."""
+    """Whether to trace with x64 on: if the user has it on, or if one of these types is 64 bits wide."""
     return bool(jax.config.jax_enable_x64) or any(type_.dtype in _WIDE for type_ in types)
 
 
@@ -96,7 +96,7 @@ def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
 
 
 def _call_back(callback: Callable[..., Any], x64: bool, *arguments: Any) -> Any:
-    """JAX narrows what passes through a callback by the setting at the time of the call, not of the trace."""
+    """Call with x64 as it was at the trace. JAX narrows what passes through by the setting at the call."""
     with jax.enable_x64(x64), jax_adapter.explicit_64_bits():
         return callback(*arguments)
 

@@ -36,7 +36,7 @@ class Watch:
         self.sources.update(operand for node in pending_in(self.tape.entries) for operand in node.operands)
 
     def check_write(self, tensor: Any) -> None:
-        """A trace is replayed without its Python, so a write to a tensor from outside would happen only once."""
+        """Raise if `tensor` comes from outside the traced function, where a write would happen only once."""
         if id(tensor) not in self.made and all(entry() is not tensor._node for entry in self.tape.entries):
             raise RecordingError(
                 "a function for lazyhlo.jit cannot update a tensor that it closes over; "

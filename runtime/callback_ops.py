@@ -1,7 +1,7 @@
 """The ops of a step's graph that call Python, and where they run on a mesh."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from xdsl.ir import Operation, SSAValue
 
@@ -10,8 +10,7 @@ from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.sharding import Mesh, Sharding
-from lazyhlo.ir.types import Tensor, Type, type_of, types_of
-from lazyhlo.runtime.host_transfers import transfer_owner
+from lazyhlo.ir.types import Tensor, type_of
 
 CALLBACK_INDEX = re.compile(r"\bindex = ([0-9]+)")
 _CALLBACK_TARGET = re.compile(r"xla_(ffi_|buffer_)?(partitioned_)?python_\w+_callback")
@@ -26,19 +25,6 @@ def callback_index(op: LazyOp) -> int | None:
     """Which of the program's Python functions one of JAX's callbacks names."""
     match = CALLBACK_INDEX.search(repr(op.attrs))
     return int(match[1]) if match else None
-
-
-def callback_results(root: Operation) -> dict[int, Sequence[Type]]:
-    """The types that each Python function returns, by its index."""
-    found: dict[int, Sequence[Type]] = {}
-    for op in walk(root):
-        if isinstance(op, ops.KernelOp) and op.attrs.callback is not None:
-            found[op.attrs.callback] = types_of(op.results)
-        elif is_jax_callback(op) and (index := callback_index(op)) is not None:
-            found[index] = types_of(op.results)
-        elif isinstance(op, ops.RecvOp) and (index := transfer_owner(op)) is not None:
-            found[index] = [*found.get(index, ()), type_of(op.results[0])]
-    return found
 
 
 def place_callbacks(graph: Operation, mesh: Mesh, name_of: Callable[[Mesh], str]) -> None:

@@ -22,7 +22,7 @@ _RENDEZVOUS = re.compile(r'(?<=_xla_host_transfer_rendezvous = ")[0-9]+')
 
 
 def mark_transfers(root: Operation, channels: Sequence[Collection[int]]) -> None:
-    """`channels` are those of each callback."""
+    """Mark each send and receive with the index of its callback. `channels` are those of each callback."""
     owners = {channel: index for index, own in enumerate(channels) for channel in own}
     for op in walk(root) if owners else ():
         if isinstance(op, ops.SendOp | ops.RecvOp) and op.attrs.is_host_transfer and _channel(op) in owners:

@@ -100,7 +100,7 @@ def _capacity() -> int:
 
 
 def _number_in(path: str, label: str = "") -> int:
-    """Zero on a system that has no such file."""
+    """The number after `label` in a file of the system, or zero if there is no such file."""
     with suppress(OSError):
         if match := re.search(rf"{label}\s*([0-9]+)", Path(path).read_text()):
             return int(match[1])

@@ -61,7 +61,7 @@ class LazyTensor(Handle):
         return self.size * self.itemsize
 
     def copy(self) -> Self:
-        """Costs nothing: the two share a value until one of them is updated."""
+        """A copy, which costs nothing: the two share a value until one of them is updated."""
         return self.__copy__()
 
     def __len__(self) -> int:
@@ -126,7 +126,7 @@ class LazyTensor(Handle):
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """On CPU the consumer gets a copy unless it forbids one, so that its writes cannot reach pending ops."""
+        """Export the data. On CPU it is copied unless that is forbidden, so no write can reach pending ops."""
         on_cpu = tuple(dl_device or self.__dlpack_device__()) == _DLPACK_CPU
         copied = on_cpu and copy is not False and self.dtype.isbuiltin == 1
         source = self._read() if copied else self._share()

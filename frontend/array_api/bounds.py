@@ -28,7 +28,7 @@ def exceeds(integers: LazyTensor, low: float, high: float) -> bool:
 
 
 def checked_indices(indices: Any, axis: int, size: int) -> LazyTensor:
-    """A tensor of indices is read, unless the ops that make it show that it is in range."""
+    """Raise if an index is out of range. A tensor is read, unless the ops that make it prove it valid."""
     if isinstance(indices, LazyTensor) and indices._node.value is None:
         low, high = bounds_of(indices._node)
         if -size <= low and high < size:

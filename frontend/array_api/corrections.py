@@ -35,7 +35,7 @@ def power(base: Array, exponent: Array) -> Array:
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
-    """`jnp.power` looks only at the exponent's lowest six bits."""
+    """Raise to a power by squaring, since `jnp.power` looks only at the exponent's lowest six bits."""
 
     def square_and_multiply(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         result, square, bits = state
@@ -46,7 +46,7 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 
 
 def log2(x: Array) -> Array:
-    """JAX divides two natural logarithms, so that `floor(log2(8))` is 2."""
+    """A logarithm that is exact at the powers of two. JAX divides two natural ones, so that `floor(log2(8))` is 2."""
     if CATEGORY[x.dtype] != "f":
         return jnp.log2(x)
     wide = _at_least_single(x)
@@ -55,7 +55,7 @@ def log2(x: Array) -> Array:
 
 
 def log10(x: Array) -> Array:
-    """Exact at the powers of ten, as `log2` is at those of two."""
+    """A logarithm that is exact at the powers of ten."""
     if CATEGORY[x.dtype] != "f":
         return jnp.log10(x)
     wide = _at_least_single(x)

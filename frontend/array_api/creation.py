@@ -34,7 +34,7 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
 
 
 def _holds_tensors(obj: Any, depth: int = 0) -> bool:
-    """NumPy would read each tensor in a nested list."""
+    """Whether a nested list has a lazy tensor in it, which NumPy would read."""
     if not isinstance(obj, list | tuple) or depth > MAX_DIMENSIONS:
         return False
     kinds = set(map(type, obj))
@@ -149,7 +149,7 @@ def triu(x: Array, /, k: int = 0) -> Array:
 
 
 def _diagonal(k: int, shape: tuple[int, ...]) -> int:
-    """JAX computes with the offset in 32 bits."""
+    """The offset `k`, clamped to the matrix, since JAX computes with it in 32 bits."""
     limit = max(shape, default=0) + 1
     return max(-limit, min(*integers(k), limit))
 

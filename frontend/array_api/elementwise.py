@@ -40,7 +40,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> LazyTensor:
 
 
 def _check_bounds_fit(x: LazyTensor, min: Any, max: Any) -> None:
-    """A lower bound above the range of the dtype of `x`, or an upper one below it, would wrap round."""
+    """Raise for a lower bound above the range of the dtype of `x`, or an upper one below it."""
     limits = iinfo(x)
     too_high = min is not None and exceeds(as_tensor(min), -math.inf, limits.max)
     if too_high or (max is not None and exceeds(as_tensor(max), limits.min, math.inf)):

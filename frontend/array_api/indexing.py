@@ -23,7 +23,7 @@ _FIXED_SELECTORS = {Ellipsis: Ellipsis, "first": 0, "true": np.zeros(1, np.int64
 
 
 def getitem(x: LazyTensor, key: Any) -> LazyTensor:
-    """A view if the key holds only integers, slices, `...` and `None`, unless it picks one element, as in NumPy."""
+    """`x[key]`. As in NumPy, integers, slices, `...` and `None` give a view, unless they pick one element."""
     entries = keys.entries_of(key)
     result = _selected(x, entries)
     basic = keys.as_basic(entries)

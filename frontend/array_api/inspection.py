@@ -29,7 +29,7 @@ _KINDS = {
 
 
 class FloatInfo(NamedTuple):
-    """Python floats, since a NumPy scalar could widen the tensor that it meets."""
+    """What `finfo` returns. It holds Python floats, since a NumPy scalar could widen the tensor that it meets."""
 
     bits: int
     eps: float

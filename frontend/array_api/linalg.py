@@ -53,7 +53,7 @@ def _checked(function: Callable[..., Any], operands: Sequence[Any], problem: str
 
 
 def _is_singular(x: Array) -> Array:
-    """LAPACK's test, and so NumPy's: a pivot that is exactly zero."""
+    """Whether a pivot is exactly zero, which is LAPACK's test and so NumPy's."""
     return jnp.any(jnp.linalg.diagonal(lax.linalg.lu(x)[0]) == 0)
 
 
@@ -220,6 +220,6 @@ def _square(x: Array) -> Array:
 
 
 def _tolerance(x: Array, rtol: Array) -> Array:
-    """The standard's default, which is not JAX's."""
+    """`rtol` in the precision of `x`. Its default is the standard's, which is not JAX's."""
     limits = jnp.finfo(inexact(x.dtype))
     return jnp.asarray(max(x.shape[-2:]) * limits.eps if rtol is None else rtol).astype(limits.dtype)

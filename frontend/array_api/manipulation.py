@@ -66,7 +66,7 @@ def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
 
 
 def roll(x: Any, /, shift: Integers, axis: Integers | None = None) -> LazyTensor:
-    """The shifts are parameters, so a new one compiles nothing."""
+    """Shift the elements round. The shifts are parameters of the step, so a new one compiles nothing."""
     with translating("roll"):
         shifts = integers(constant(shift))
     return record_call(_roll, [as_tensor(x), *(scalar(one, np.dtype(np.int64)) for one in shifts)], axis=axis)
@@ -83,7 +83,7 @@ def _roll(x: Array, *shifts: Array, axis: Integers | None) -> Array:
 
 
 def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> LazyTensor:
-    """A tensor of `repeats` decides the result's shape, so it is read."""
+    """Repeat each element. A tensor of `repeats` decides the result's shape, so it is read."""
     x = as_tensor(x)
     with translating("repeat"):
         counts = np.asarray(repeats)

@@ -71,7 +71,7 @@ def host_array(value: Any, dtype: DType) -> np.ndarray[Any, Any]:
 
 
 def kind_of(value: Any) -> Kind:
-    """`value` is a tensor or a Python scalar."""
+    """What a tensor or a Python scalar counts as in promotion: its dtype, or its class."""
     return value.dtype if type(value) is LazyTensor else type(value)
 
 

@@ -67,7 +67,10 @@ def loop_dtypes(ufunc: np.ufunc, *kinds: Kind) -> tuple[DType, ...]:
 
 
 def _resolve(by_numpy: Callable[[Sequence[Kind]], Sequence[DType]], kinds: Sequence[Kind]) -> tuple[DType, ...]:
-    """A narrow float promotes as float16 does, two different ones to float32, and a narrow integer to 8 bits."""
+    """Apply one of NumPy's rules of promotion to dtypes that it may not know.
+
+    A narrow float promotes as float16 does, two different ones to float32, and a narrow integer to 8 bits.
+    """
     if _NARROW.isdisjoint(kinds):
         return tuple(by_numpy(kinds))
     known: list[Any] = [_STAND_IN[CATEGORY[kind]] if kind in _NARROW else kind for kind in kinds]
@@ -89,5 +92,5 @@ def accumulator(dtype: DType) -> DType:
 
 
 def can_store(source: DType, target: DType) -> bool:
-    """NumPy's "same_kind" casting, which in-place operators use."""
+    """Whether an in-place operator may store `source` in `target`, by NumPy's "same_kind" casting."""
     return "buifc".index(CATEGORY[source]) <= "buifc".index(CATEGORY[target])

@@ -37,7 +37,7 @@ class _Op:
 
 
 def bounds_of(node: Node) -> Bounds:
-    """No value is below the first or above the second. They need not be tight."""
+    """A lower and an upper bound on the values of `node`. They need not be tight."""
     return _bounds(node, [])
 
 

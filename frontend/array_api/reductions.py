@@ -102,7 +102,7 @@ def _diff(*arguments: Any) -> Array:
 
 
 def _widened(x: Array, dtype: Any = None) -> Array:
-    """In at least float32, since the sum of many halves overflows long before their mean does."""
+    """`x` in at least float32, since the sum of many halves overflows long before their mean does."""
     x = convert(x, inexact(x.dtype) if dtype is None else dtype_of(dtype))
     return x.astype(promote(x.dtype, dtype_of("float32")))
 

@@ -106,7 +106,7 @@ def _unique(x: Any, **wanted: bool) -> list[LazyTensor]:
 
 
 def _on_host(function: Any, x: Any, **options: bool) -> list[LazyTensor]:
-    """The values decide the results' shapes, so they have to be read, and then NumPy needs no compilation."""
+    """Read `x` and apply a NumPy function, for results whose shapes depend on its values."""
     values = np.asarray(as_tensor(x))
     with translating(function.__name__):
         return [as_tensor(result) for result in function(values, **options)]

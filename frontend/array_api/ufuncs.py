@@ -94,7 +94,7 @@ def binary_method(name: str, otherwise: Method, reflected: bool = False, in_plac
 
 
 def _with_any_integer(compare: Method) -> Method:
-    """An integer that the dtype cannot hold is beyond all of its values, as infinity is."""
+    """Let a comparison take an integer that the dtype cannot hold, by comparing with infinity instead."""
 
     def method(self: LazyTensor, other: Any) -> Any:
         try:

@@ -103,7 +103,7 @@ def _row_major(type_: Tensor) -> Any:
 
 
 def place_of(tensor: Any) -> Place | None:
-    """None unless `tensor` is a view or has had one."""
+    """The place of a tensor that is a view or has had one, and otherwise None."""
     # A family refers to its members weakly, and asking for an unset slot costs ten times as much as this.
     return getattr(tensor, "_place", None) if type(tensor) is LazyTensor and tensor.__weakref__ is not None else None
 

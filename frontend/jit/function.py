@@ -134,7 +134,7 @@ class _Jitted:
         return trace.tree.unflatten(results)
 
     def _as_nodes(self, leaves: Sequence[Any], is_wide: bool) -> tuple[list[Node], Any]:
-        """Also the leaves that are more than their types say: weakly typed values, and PRNG keys."""
+        """The leaves as nodes, and a note on each that is more than its type says: weakly typed, or a PRNG key."""
         nodes: list[Any] = []
         notes: list[tuple[int, Hashable]] = []
         scalars: list[int] = []
@@ -169,7 +169,7 @@ class _Jitted:
     def _attempt(
         self, tree: Any, nodes: list[Node], notes: dict[int, Any], static: tuple[Any, ...], shardings: Sequence[Any]
     ) -> tuple[_Trace | _Need, list[Handle]]:
-        """Also returns the closed-over operands for this call."""
+        """Trace the function, or say what that needs first. Also return the closed-over operands for this call."""
         flat = _FlatCall(self._function, tree, notes, static)
         caller = user_frame(sys._getframe(1)).f_globals.get("__name__")
         survey = Survey([self._function, *(value for _, value, _ in static)], str(caller))
@@ -257,14 +257,14 @@ def _can_supply(need: _Need, nodes: Sequence[Node]) -> bool:
 
 
 def _explicit_shardings(nodes: Sequence[Node]) -> tuple[Any, ...]:
-    """On a mesh with explicit axes, JAX traces with each operand's sharding, so they are part of the signature."""
+    """The operands' shardings on explicit axes. JAX traces with them, so they are part of the signature."""
     known = [node.origin.sharding if node.value is not None or node.origin.is_pinned else None for node in nodes]
     shardings = tuple([each if getattr(each, "mesh", None) in EXPLICIT_MESHES else None for each in known])
     return shardings if any(shardings) else ()
 
 
 def _pin_results(fragment: Fragment, avals: Sequence[Any], operands: Sequence[Any]) -> None:
-    """If all the mesh's axes are explicit, JAX has worked out each result's sharding, and the next trace needs it."""
+    """Give each result the sharding that JAX has worked out, if all of the mesh's axes are explicit."""
     mesh = operands[0].mesh
     if len(mesh.explicit_axes) < len(mesh.axis_names):
         return

@@ -27,7 +27,7 @@ class Lowered(NamedTuple):
 
 
 class Staging:
-    """`are_given` says which operands have their dtype from the user, which a Python number does not."""
+    """Traces one signature. `are_given` says which operands have their dtype from the user, unlike a number."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, specs: Sequence[Any], are_given: Sequence[bool]
@@ -35,12 +35,12 @@ class Staging:
         self._function, self._name, self._specs, self._are_given = function, name, specs, are_given
 
     def plain(self) -> Lowered:
-        """Under JAX's own setting of x64."""
+        """Trace under JAX's own setting of x64."""
         x64 = bool(jax.config.jax_enable_x64)
         return self._lower(stage_watched(self._function, self._specs, x64), x64)
 
     def wide(self) -> Lowered:
-        """For a function that meets 64-bit values while JAX's x64 is off."""
+        """Trace a function that meets 64-bit values while JAX's x64 is off."""
         try:
             staged = stage_watched(self._function, self._specs, True)
         except TypeError:  # A loop's carry that starts from a default dtype may no longer match.
@@ -64,7 +64,7 @@ class Staging:
             return self._lower(staged, True, wide.corrected(narrow.closed))
 
     def _with_narrow_defaults(self) -> Staged:
-        """With x64 off, and yet with the given operands as wide as they are."""
+        """Trace with x64 off, and yet with the given operands as wide as they are."""
         specs = [spec if given else canonical(spec) for spec, given in zip(self._specs, self._are_given, strict=True)]
         with jax.enable_x64(True):
             avals = list(map(jax.typeof, specs))

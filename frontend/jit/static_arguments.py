@@ -33,7 +33,7 @@ class StaticParameters:
 def _static_parameters(
     function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str]
 ) -> tuple[list[int], list[str]]:
-    """A static parameter is static whether it is passed by position or by name."""
+    """The positions and the names of the static parameters, each completed from the other."""
     numbers = list(numbers) if isinstance(numbers, Iterable) else [] if numbers is None else [numbers]
     names = [names] if isinstance(names, str) or not isinstance(names, Iterable | None) else list(names or ())
     if not all(type(number) is int for number in numbers) or not all(isinstance(name, str) for name in names):

@@ -40,7 +40,7 @@ class WideTrace:
         return not self._has_wide_floats and any(_dtype(aval) in _WIDE_FLOATS and not aval.weak_type for aval in made)
 
     def needs_wide_constants(self) -> bool:
-        """With x64 off, JAX cuts constants to 32 bits, also those that meet a 64-bit value."""
+        """Whether a constant needs 64 bits. With x64 off JAX cuts it to 32, even beside a 64-bit value."""
         atoms = [atom for equation in _equations(self._closed.jaxpr) for atom in equation.invars]
         constants = [*self._closed.consts, *(atom.val for atom in atoms if isinstance(atom, Literal))]
         arrays = [np.asarray(each) for each in constants if isinstance(each, int | np.ndarray | np.generic)]
@@ -80,7 +80,7 @@ def narrow_integer_uses(jaxpr: Any, index: int) -> set[Any]:
 
 
 def _dtype(aval: Any) -> Any:
-    """None for a token."""
+    """The dtype of an abstract value, or None for a token."""
     return getattr(aval, "dtype", None)
 
 

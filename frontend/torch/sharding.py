@@ -12,7 +12,7 @@ from lazyhlo.frontend.torch.tensor.storage import new_tensor
 
 
 class _Shard(torch.autograd.Function):
-    """The gradient is sharded as the value is."""
+    """Shards a value, and its gradient in the same way."""
 
     @staticmethod
     def forward(context: Any, x: torch.Tensor, sharding: Any) -> torch.Tensor:

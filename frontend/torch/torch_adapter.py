@@ -48,7 +48,7 @@ def decomposition(op: Op) -> Callable[..., Any] | None:
 
 
 def cpu_kernel(op: Op) -> Callable[..., Any]:
-    """For ops whose CPU kernel touches only sizes and strides."""
+    """The CPU kernel of an op that touches only sizes and strides, and so serves the device too."""
     keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
     redispatch = op._handle.redispatch_boxed
     return lambda *args, **kwargs: redispatch(keys, *args, **kwargs)
@@ -75,7 +75,7 @@ def register_device(module: Any, answering: Callable[[Any], Callable[[], Any]]) 
 
 
 def hide_from_dynamo(function: Any) -> None:
-    """After a graph break Dynamo looks at every Python frame that starts, and would try to compile the kernels."""
+    """Keep Dynamo from compiling `function`. After a graph break it looks at every Python frame that starts."""
     frames = torch._C._dynamo.eval_frame
     skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
     function = getattr(function, "func", function)

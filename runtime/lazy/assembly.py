@@ -63,7 +63,7 @@ def boundary_of(
 def assemble(
     structure: Structure, boundary: Boundary, positions: Sequence[Position | None], grid: Grid | None, platform: str
 ) -> tuple[Module, list[tuple[int, Any]]]:
-    """The graph, and its callbacks with the node of each."""
+    """Build a step's graph. Also return its callbacks, with the node of each."""
     origins: Sequence[Any] = structure.origins
     vectors = [Tensor((len(elements),), dtype) for dtype, elements in boundary.scalars.items()]
     block = Block(arg_types=[type_.attr for type_ in [*(origins[index].type for index in boundary.buffers), *vectors]])

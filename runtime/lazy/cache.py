@@ -107,7 +107,7 @@ def executable_for(
 
 
 def _new_folder(parent: str) -> str:
-    """Each compilation dumps into a folder of its own, also when several processes share `parent`."""
+    """Make a folder for one compilation's dumps, of its own also when several processes share `parent`."""
     try:
         os.makedirs(parent, exist_ok=True)
         for number in count(len(os.listdir(parent))):
@@ -128,7 +128,7 @@ def _load(folder: str, name: str, target: Target, callbacks: Callbacks) -> Execu
 
 
 def _file_name(source: Hashable, target: Target) -> str:
-    """A device's `repr` says where in the topology it is."""
+    """The key of an executable on disk. A device's `repr` says where in the topology it is."""
     devices = [(device, device.device_kind, device.client.platform_version) for device in target.devices]
     parts = (source, target.name, devices, target.devices[0].client.process_index(), _installation())
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()

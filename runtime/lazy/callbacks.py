@@ -41,7 +41,7 @@ class Site(NamedTuple):
     """How many of its last operands are not the function's, but donated inputs to be saved if it raises."""
 
     def placeholders(self, arguments: Sequence[Any], turn: int) -> tuple[Any, ...]:
-        """An ordered callback hands back the token that is its first argument."""
+        """Results to go on with. An ordered callback hands back the token that is its first argument."""
         return tuple(self._filled(type_, turn) if isinstance(type_, Tensor) else arguments[0] for type_ in self.types)
 
     def _filled(self, type_: Tensor, turn: int) -> np.ndarray[Any, Any]:
@@ -68,7 +68,7 @@ class Report:
 
 
 class Callbacks:
-    """Only one execution at a time may use them, and it must put its report in `running` first."""
+    """An executable's Python functions. One execution at a time puts its report in `running`, and calls them."""
 
     def __init__(self, functions: Sequence[Callable[..., Any]]) -> None:
         self.running: list[Report] = []

@@ -243,7 +243,7 @@ class CompiledStep:
 
 
 def _is_in_place(origin: Any, wanted: Any) -> bool:
-    """Shards are matched to devices by position, so the order of a mesh's devices counts."""
+    """Whether a buffer is where the executable wants it. The order of a mesh's devices counts."""
     if origin.space != wanted.memory_kind:
         return False
     if wanted.num_devices == 1:

@@ -61,7 +61,7 @@ class Settings:
 
     @cached_property
     def _own_key(self) -> Hashable:
-        """It is a frozenset because one remembers its hash."""
+        """The part of `key` that these settings give. It is a frozenset because one remembers its hash."""
         passes = tuple(map(_identity, self.pipeline.passes))
         return frozenset([(self.aliasing, passes, self.target, self.memory_budget, self.cache_dir, self.dumps)])
 
@@ -145,7 +145,7 @@ def _changed(settings: Settings, options: dict[str, Any]) -> Settings:
 
 
 def _from_environment() -> Settings:
-    """Flags as the commands spell them: `--print-ir-after=cse --timing --aliasing=false`."""
+    """Read the settings from flags as the commands spell them: `--print-ir-after=cse --aliasing=false`."""
     options: dict[str, Any] = {}
     try:
         words = shlex.split(os.environ.get(ENVIRONMENT_VARIABLE, ""))

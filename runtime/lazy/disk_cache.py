@@ -15,7 +15,7 @@ _HEADER_BYTES = len(_MAGIC) + hashlib.sha256().digest_size
 
 
 def load(folder: str, key: str) -> bytes | None:
-    """None for a file that is missing, cut off, damaged or someone else's."""
+    """The bytes stored under `key`, or None if the file is missing, cut off, damaged or someone else's."""
     path = _path(folder, key)
     try:
         if not path.is_file():
@@ -81,7 +81,7 @@ def _path(folder: str, key: str) -> Path:
 
 
 def _header(key: str, payload: bytes) -> bytes:
-    """The checksum covers the key, so that a valid file under another's name is refused too."""
+    """What a file starts with. Its checksum covers the key, so a valid file under another's name is refused."""
     digest = hashlib.sha256(key.encode())
     digest.update(payload)
     return _MAGIC + digest.digest()

@@ -34,7 +34,7 @@ class Origin:
 
 
 class Node:
-    """It has no `__init__`, because calling one would cost as much as the rest of recording an op."""
+    """A value of the graph. It has no `__init__`, which would cost as much as the rest of recording an op."""
 
     __slots__ = ("__weakref__", "code", "index", "offset", "operands", "origin", "type", "value")
 

@@ -36,13 +36,13 @@ def pace(tape: Tape, node: Node) -> None:
 
 
 def _pending_ops(tape: Tape) -> int:
-    """The largest fragment is free, so that one big jitted function never cuts its own step in two."""
+    """Count the tape's ops, less its largest fragment, so that one big jitted function never cuts its step."""
     sizes = [node.origin.size for node in steps.sweep(tape)]
     return sum(sizes) - max(sizes, default=0)
 
 
 def _compute_in_pieces(tape: Tape, loop: LoopFinder) -> None:
-    """A loop's pieces are alike, so that one small compilation serves for all of them. The last stays pending."""
+    """Compute the tape in pieces that are alike, so that one compilation serves all. The last stays pending."""
     _cuts(tape, loop)
     loop.rewind()
     cuts = _cuts(tape, loop)
@@ -62,7 +62,7 @@ def _cuts(tape: Tape, loop: LoopFinder) -> list[int]:
 
 
 def note_upload(size: int) -> None:
-    """A loop that feeds new data to a pending graph would otherwise keep every batch."""
+    """Count uploaded bytes, and end the step if the pending graph keeps too many, as in a loop over batches."""
     tape = THREAD.tape
     tape.uploaded += size
     if tape.uploaded > MAX_PENDING_BYTES // 4:

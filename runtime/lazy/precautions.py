@@ -96,7 +96,7 @@ def _fills_buffers(op: LazyOp) -> bool:
 
 
 def _result_bytes(op: LazyOp) -> int | None:
-    """None if it gives no tensor."""
+    """The size of the tensors that `op` gives, or None if it gives none."""
     sizes = [type_.nbytes for type_ in types_of(op.results) if isinstance(type_, Tensor)]
     return sum(sizes) if sizes else None
 

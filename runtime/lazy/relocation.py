@@ -56,7 +56,7 @@ def sharding_of(node: Node) -> Any:
 
 
 def sharded(node: Node, sharding: Any) -> Node:
-    """A pending value is split inside its step. One that exists already is split now."""
+    """`node` split as `sharding` says: inside its step if it is pending, and otherwise now."""
     _check_sharding(sharding, node.type)
     grid = grid_of(sharding)
     if (
@@ -73,7 +73,7 @@ def sharded(node: Node, sharding: Any) -> Node:
 
 
 def sharded_upload(array: np.ndarray[Any, Any], type_: Tensor, sharding: Any) -> Node:
-    """Each device gets its own part, and none ever holds the whole."""
+    """Upload `array` so that each device gets its own part, and none ever holds the whole."""
     _check_sharding(sharding, type_)
     return upload(array, sharding)
 

@@ -37,7 +37,7 @@ def pack(structure: Structure, nodes: Sequence[Node], varying: Collection[int]) 
 
 
 class ScalarVector:
-    """Most steps have the same scalars as the step before, and upload nothing."""
+    """A step's scalars of one dtype, on the device. A step with the same as the last one uploads nothing."""
 
     def __init__(self, elements: Elements, dtype: str, sharding: Any) -> None:
         self.elements, self.dtype, self.sharding = elements, dtypes.NUMPY[dtype], sharding

@@ -59,7 +59,7 @@ def note_failure(tape: Tape, left: list[Node], blamed: Collection[Node], error: 
 
 
 def _suspects(nodes: list[Node], error: BaseException, platform: str) -> set[Node]:
-    """XLA does not say where a step failed. It is a custom call, or else one of the largest ops."""
+    """The nodes that may have failed, since XLA does not say: custom calls, or else the largest ops."""
     fragments = {node.origin for node in nodes if isinstance(node.origin, Fragment)}
     inner = {fragment: walk(fragment.body(platform).module) for fragment in fragments}
     if type(error) is RunError:
@@ -124,7 +124,7 @@ def _follow(node: Node, path: list[tuple[Hashable, int]]) -> Node | None:
 
 
 def _site(node: Node) -> Hashable:
-    """Equal for the ops that one place in the program records, whatever their shapes."""
+    """A key that is equal for the ops that one place in the program records, whatever their shapes."""
     if isinstance(node.origin, Result):
         return node.origin.index
     return id(node.code), node.offset, node.origin.name

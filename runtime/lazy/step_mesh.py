@@ -25,7 +25,7 @@ class Grid(NamedTuple):
         return f"({axes}) over the devices {[device.id for device in self.devices]}"
 
     def describe(self, sharding: Any, type_: Tensor, mesh_name: str) -> str:
-        """A buffer that is not split over this grid is passed whole to every device."""
+        """A sharding as lazy text. A buffer that is not split over this grid is passed whole to every device."""
         if grid_of(sharding) == self:
             return str(from_named_sharding(sharding, type_.rank, mesh_name))
         return str(Sharding(mesh_name, ((),) * type_.rank))

@@ -251,7 +251,7 @@ def _read(nodes: list[Node], effects: list[Call], settings: Settings, blame: Bla
 
 
 def buffer_of(node: Node) -> Any:
-    """The buffer itself, which the caller must not keep."""
+    """Compute `node` and return its buffer, which the caller must not keep."""
     use_xla()
     if node.value is None:
         compute([node])
@@ -266,7 +266,7 @@ def buffer_of(node: Node) -> Any:
 
 
 def read(node: Node) -> np.ndarray[Any, Any]:
-    """A copy of the value. A view would pin the buffer, and XLA would then copy it instead of reusing it."""
+    """Compute `node` and copy it to the host. A view would pin the buffer, and XLA could not reuse it."""
     buffer = buffer_of(node)
     try:
         # Reading a buffer whose allocation has failed aborts the process, but waiting for it raises.
@@ -276,7 +276,7 @@ def read(node: Node) -> np.ndarray[Any, Any]:
 
 
 def share(node: Node) -> Any:
-    """The buffer itself. The caller may keep it, so it will never be donated."""
+    """Compute `node` and return its buffer. The caller may keep it, so it will never be donated."""
     buffer = buffer_of(node)
     if isinstance(node.origin, Buffer) and node.origin.owned:
         node.origin = buffer_origin(node.type, node.origin.sharding, False)

@@ -19,7 +19,7 @@ _UNHELD = next(map(sys.getrefcount, [Node()]))
 
 
 class Structure:
-    """Nodes are known by their index. The first `pending` are ops, and the rest are their inputs."""
+    """How a step's nodes are wired. Each is known by its index: first `pending` ops, then their inputs."""
 
     def __init__(self, origins: tuple[Origin, ...], arities: tuple[int, ...], wiring: tuple[int, ...]) -> None:
         """`wiring` labels each operand: an op by its index, and an input by the place of its first use, after those."""

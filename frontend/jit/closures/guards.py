@@ -28,13 +28,13 @@ class Guards:
         self._operands: list[int] = []
 
     def require(self, item: Item, condition: Condition) -> None:
-        """An item's parent must come before it, unless that is a root."""
+        """Have each call test `item`. Its parent must have been required before, unless that is a root."""
         way: tuple[int, Any, Any]
         way = (self._slot(item.parent), item.get, item.key) if item.parent else (self._slot(item), _itself, None)
         self._links.append((self._slot(item), *way, *condition))
 
     def require_same(self, item: Item, other: Item) -> None:
-        """The function may have used either, so the trace holds only while they are one object."""
+        """Have each call test that two items are still one object, since the function may have used either."""
         self._aliases.append((self._slot(item), self._slot(other)))
 
     def supply(self, operands: Sequence[Item]) -> None:

@@ -40,7 +40,10 @@ class Survey:
         """Whether it has advanced a generator of NumPy's or Python's."""
 
     def guards(self, operands: Sequence[Handle], sources: Sequence[Handle]) -> Guards:
-        """The trace takes `operands` anew at each call, and holds only while no name of `sources` is bound anew."""
+        """The tests that tell whether the trace still holds.
+
+        The trace takes `operands` anew at each call, and holds only while no name of `sources` is bound anew.
+        """
         used, fixed = set(map(id, (*operands, *sources))), set(map(id, sources))
         items = self._walker.walk(_MAX_UNNAMED if used else 0)
         holders = _holders(items, used)
@@ -141,7 +144,7 @@ def _has_type(value: Any, type_: Any) -> bool:
 
 
 def _is_equal(value: Any, expected: Any) -> bool:
-    """1 and 1.0 are equal, and so are 0.0 and -0.0, but they trace differently."""
+    """Whether two plain values trace alike. 1 and 1.0 do not, nor do 0.0 and -0.0."""
     return value is expected or (type(value) is type(expected) and value == expected and repr(value) == repr(expected))
 
 

@@ -69,7 +69,7 @@ class Walker:
         self._roots, self._mentions = roots, mentions
 
     def walk(self, max_unnamed: int = 0) -> list[Item]:
-        """Each item comes after its parent. Those that no code names come last."""
+        """All that the roots reach, each item after its parent. Those that no code names come last."""
         while True:
             # Code that a walk finds has names that let the next one go further.
             known = len(self._mentions.codes)

@@ -226,7 +226,7 @@ def _from_elsewhere(run: Run, places: Sequence[torch.device | None], sees_storag
 
 
 def _download(x: torch.Tensor, place: torch.device, fetched: dict[int, torch.Tensor]) -> torch.Tensor:
-    """Results that share a storage go on sharing one."""
+    """Copy a result to `place`. Results that share a storage go on sharing one."""
     storage = x.untyped_storage()
     if id(storage) not in fetched:
         fetched[id(storage)] = view_of(x, storage.layout.whole).to(place)

@@ -77,7 +77,7 @@ def run_on_cpu(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _copies(tensors: Sequence[torch.Tensor], keep_sharing: bool) -> Iterator[torch.Tensor]:
-    """An op that writes through one argument may see the change through another."""
+    """Copy tensors to CPU. With `keep_sharing`, a write through one copy shows in those that share its storage."""
     users = Counter(id(tensor.untyped_storage()) for tensor in tensors)
     on_cpu: dict[int, torch.UntypedStorage] = {}
     for tensor in tensors:

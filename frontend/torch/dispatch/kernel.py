@@ -32,7 +32,7 @@ _MOST_CONSTANT_OFFSETS = 4
 
 
 def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
-    """`otherwise` gets the calls that the rule does not cover."""
+    """Make the kernel that records an op by its rule. `otherwise` gets the calls that the rule does not cover."""
     cache = Cache[TracedOp | None](_MOST_SIGNATURES)
     known = cache.entries
     variants = _Variants(operator)

@@ -14,7 +14,7 @@ Tensors = Sequence[Tensor]
 
 
 def _assign(target: Tensor, value: Tensor, found_inf: Tensor | None) -> None:
-    """`GradScaler` skips a step whose gradients overflowed."""
+    """Write `value` to `target`, unless `GradScaler` has found that the gradients overflowed."""
     target.copy_(value if found_inf is None else torch.where(found_inf.reshape(()) != 0, target, value))
 
 

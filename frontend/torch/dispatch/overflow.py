@@ -52,7 +52,7 @@ MAGNITUDES: dict[type, Callable[[Any], Any]] = {
 
 
 def _is_ordinary(value: Any, dtype: torch.dtype) -> bool:
-    """A negative integer is not: it is no exponent, for one."""
+    """Whether every op takes this number in this dtype. A negative integer is no exponent, for one."""
     low, high = _limits(dtype)
     return not isinstance(value, complex) and (low if dtype.is_floating_point else 0) <= value <= high
 

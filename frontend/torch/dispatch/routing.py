@@ -102,7 +102,7 @@ def _serves_every_device(op: Op) -> bool:
 
 
 def _for_any_device(op: Op, kernel: Kernel) -> Kernel:
-    """`zeros_like(x, device="cpu")` arrives here because of `x`, of which it needs only the type."""
+    """Let a kernel make its result elsewhere, as `zeros_like(x, device="cpu")` does for an `x` on the device."""
 
     def routed(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         device = kwargs.get("device")

@@ -38,7 +38,7 @@ class Operator:
 
     @classmethod
     def of(cls, op: Op, rule: Rule, functional: Op | None = None) -> "Operator":
-        """With `functional`, `op` is its in-place variant."""
+        """Describe `op` with its rule. If `functional` is given, `op` is its in-place variant."""
         arguments = schema(op).arguments
         # A Python number may also stand where the schema has a tensor, as in `x + 1`.
         numbers = [a.name for a in arguments if str(a.type) in ("number", "Optional[number]", "Tensor")]

@@ -126,7 +126,7 @@ class _Function:
         return (*outputs, *conditions)
 
     def _first_result(self) -> Spec | None:
-        """Without a meta kernel, the first tensor among the arguments stands in."""
+        """The type of the first result. Without a meta kernel, the first tensor among the arguments stands in."""
         views = (operand.view for operand in operands_of(self.call) if not isinstance(operand, Number))
         first = next((result for result in (*self.expected, *views) if result is not None), None)
         return None if first is None else Spec(tuple(first.shape), numpy_dtype(first.dtype))

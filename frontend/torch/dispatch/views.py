@@ -53,7 +53,7 @@ def resize(x: torch.Tensor, size: Sequence[int], **options: Any) -> torch.Tensor
 
 
 def _memoised(op: Op) -> Callable[..., torch.Tensor]:
-    """PyTorch's own kernel would come back through the dispatcher for `as_strided`, which doubles the cost."""
+    """Make a view op's kernel that remembers its strides. PyTorch's own dispatches again, at twice the cost."""
     own_kernel = cpu_kernel(op)
 
     @memoised(4096)

@@ -92,10 +92,6 @@ def layout_of(shape: Ints, strides: Ints, dtype: torch.dtype) -> Layout:
     return Layout(shape, strides, dtype, nbytes, strides == contiguous_strides(shape))
 
 
-def flat_layout(count: int, dtype: torch.dtype) -> Layout:
-    return layout_of((count,), (1,), dtype)
-
-
 class _Box(NamedTuple):
     """The view is `memory.reshape(shape)[starts : starts + sizes]`."""
 
@@ -131,7 +127,7 @@ class Offset(NamedTuple):
 
 
 def slide_of(layout: Layout, view: View) -> Slide | None:
-    """None if the view has no room to move, or `read` and `write` cannot move it."""
+    """How a view can take its offset at run time. None if it has no room to move, or cannot be moved."""
     if view.dtype != layout.dtype or 0 in view.shape:
         return None
     box = _box(view, math.prod(layout.shape))

@@ -51,7 +51,7 @@ def _hull(*values: Any) -> Bounds:
 
 
 def _of_operands(*positions: int) -> Rule:
-    """For an op that only moves the elements of these operands, or of all."""
+    """The rule for an op that only moves the elements of these operands, or of all."""
     return lambda op: _hull(*(end for index in positions or range(len(op.inputs)) for end in op[index]))
 
 

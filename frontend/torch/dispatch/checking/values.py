@@ -70,7 +70,7 @@ def _slice(op: Op) -> np.ndarray:
 
 
 def _window(op: Op, first_start: int, sizes: tuple[int, ...]) -> tuple[slice, ...]:
-    """XLA moves a window that would stick out."""
+    """The slices of a dynamic window, moved as XLA moves one that would stick out."""
     rooms = [whole - size for whole, size in zip(op.inputs[0].aval.shape, sizes, strict=True)]
     starts = [min(max(int(op[first_start + axis]), 0), room) for axis, room in enumerate(rooms)]
     return tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
@@ -91,7 +91,7 @@ def _pad(op: Op) -> np.ndarray:
 
 
 def _gather(op: Op) -> np.ndarray:
-    """Only of whole rows, as in `labels[batch]`."""
+    """Gather whole rows, as in `labels[batch]`. Any other gather is unknown."""
     numbers, shape = op.params["dimension_numbers"], op.inputs[0].aval.shape
     rank = len(op.result.shape)
     takes_rows = (numbers.start_index_map, numbers.collapsed_slice_dims) == ((0,), (0,))

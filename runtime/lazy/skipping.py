@@ -149,11 +149,13 @@ def _made_by_the_turn_before(failed: Node) -> list[Node]:
     def role(node: Node) -> Hashable:
         return tuple(getattr(node, name, None) for name in ("type", "code", "offset", "index"))
 
-    level = {failed}
+    level, first = {failed}, failed
     for _ in range(_LONGEST_UPDATE):
         level = {operand for node in level for operand in node.operands}
+        first = first.operands[0] if first.operands else first
         if olds := [node for node in level if role(node) == role(failed) and _is_of_earlier_step(node)]:
-            return olds
+            # One line makes all of a PyTorch optimiser's updates, and each takes its own old value first.
+            return [first] if first in olds else olds
     return []
 
 

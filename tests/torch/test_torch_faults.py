@@ -1,5 +1,6 @@
 """Faults in values: they are raised at their line, lose nothing, and cost a healthy step no execution."""
 
+import contextlib
 import copy
 import random
 import threading
@@ -223,3 +224,16 @@ def test_what_the_host_derives_is_true_of_cpu(device):
             except Unknown:
                 pass
     assert exact > 120
+
+
+def test_weights_keep_their_last_good_values_when_the_final_step_cannot_be_allocated(device):
+    model = torch.nn.Linear(2, 2).to(device)
+    optimizer, history = torch.optim.AdamW(model.parameters(), 0.1), []
+    for size in 3, 3, 2**40:
+        with contextlib.suppress(MemoryError):
+            optimizer.zero_grad()
+            (model.bias.sum() * torch.arange(size, device=device).flip(0).sort()[0][1]).backward()
+            optimizer.step()
+            lazyhlo.torch.sync()
+        history.append(model.bias.tolist())
+    assert history[0] != history[1] == history[2]

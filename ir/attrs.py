@@ -45,7 +45,7 @@ class Attrs:
 
     @staticmethod
     def read(record: type[LazyOp], entries: Mapping[str, str]) -> Attrs:
-        """From the texts of a lazy op's attributes."""
+        """Read an op's attributes from their lazy texts, given by name."""
         values, extra = {}, dict(entries)
         for field in record.fields:
             if field.name in extra:

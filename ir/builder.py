@@ -31,9 +31,9 @@ class GraphBuilder:
     def parameter(
         self, shape: Iterable[int], dtype: Any = "f32", name: str | None = None, *, memory: str | None = None
     ) -> SSAValue:
-        """`dtype` is a NumPy dtype, or a name such as "bf16"."""
+        """Add a parameter to the graph. `dtype` is a NumPy dtype, or a name such as "bf16"."""
         port = Port.read({"memory": memory} if memory else {})
-        type_ = Tensor(shape, dtype if dtype in dtypes.ALL else _from_numpy(dtype))
+        type_ = Tensor(shape, _dtype_named(dtype))
         value = self._blocks[0].insert_arg(type_.attr, len(self._ports))
         self._ports.append(port)
         try:
@@ -43,12 +43,12 @@ class GraphBuilder:
         return value
 
     def constant(self, value: Any, dtype: Any = None) -> SSAValue:
-        """Without `dtype`, the one that NumPy gives it."""
-        array = np.asarray(value, dtypes.NUMPY.get(dtype, dtype))
+        """Append a constant. Without `dtype`, it has the one that NumPy gives `value`."""
+        array = np.asarray(value, None if dtype is None else dtypes.NUMPY[_dtype_named(dtype)])
         return self.op(ops.ConstantOp, value=array)
 
     def op(self, record: type[LazyOp], /, *operands: SSAValue, **fields: Any) -> Any:
-        """Gives the op's result, or a tuple if it has another number of them."""
+        """Append an op of the class `record`. Gives its result, or a tuple if it has another number of them."""
         location = _caller()
         try:
             for index, operand in enumerate(operands):
@@ -63,7 +63,7 @@ class GraphBuilder:
         return op.result if len(op.results) == 1 else tuple(op.results)
 
     def region(self, types: Sequence[Type], body: Callable[..., SSAValue | Sequence[SSAValue]]) -> Region:
-        """For `regions=`. `body` takes one value for each type, builds with this builder, and gives the results."""
+        """Build a region for `regions=`. `body` takes a value for each type, uses this builder, and gives results."""
         block = Block(arg_types=[type_.attr for type_ in types])
         self._blocks.append(block)
         try:
@@ -74,7 +74,7 @@ class GraphBuilder:
         return Region(block)
 
     def finish(self, *results: SSAValue) -> Module:
-        """The graph so far, returning `results`."""
+        """A verified copy of the graph so far, which returns `results`. Building may go on afterwards."""
         body = self._blocks[0]
         self.op(ops.ReturnOp, *results)
         graph = GraphOp.build(self._name, body, self._location)
@@ -95,9 +95,9 @@ class GraphBuilder:
         return partial(self.op, record)
 
 
-def _from_numpy(dtype: Any) -> str:
+def _dtype_named(dtype: Any) -> str:
     try:
-        return dtypes.from_numpy(dtype)
+        return dtype if dtype in dtypes.ALL else dtypes.from_numpy(dtype)
     except TypeError:
         raise Error(f"unknown dtype {dtype!r}{did_you_mean(str(dtype), dtypes.ALL)}") from None
 

@@ -14,8 +14,9 @@ from lazyhlo.ir.xdsl_adapter import operands_of, position_of
 
 @contextmanager
 def decomposed(op: LazyOp) -> Iterator[tuple[list[LazyOp], Sequence[SSAValue] | None]]:
-    """Give the parts of `op`, which are in no block and last only for the `with` block, and the values that stand for
-    its results. Those are None if the op lowers to its counterpart.
+    """Give the ops that `op` lowers to, and the values that stand for its results, or None if it has no such parts.
+
+    The parts are in no block, and last only as long as the `with` statement.
     """
     parts: list[LazyOp] = []
     op_types = types_of(op.results)

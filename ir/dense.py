@@ -27,7 +27,7 @@ class Dense:
 
     @staticmethod
     def from_bytes(type_: Tensor, data: bytes) -> Dense:
-        itemsize = dtypes.NUMPY[type_.dtype].itemsize
+        itemsize = dtypes.ITEMSIZE[type_.dtype]
         if len(data) not in (itemsize, type_.nbytes):
             raise Error(f"a constant of type {type_} needs {plural(type_.nbytes, 'byte')}, but has {len(data)}")
         if (bits := dtypes.BITS[type_.dtype]) < 8:
@@ -60,10 +60,10 @@ class Dense:
 
     @property
     def is_splat(self) -> bool:
-        return len(self.data) == dtypes.NUMPY[self.type.dtype].itemsize
+        return len(self.data) == dtypes.ITEMSIZE[self.type.dtype]
 
     def to_array(self) -> np.ndarray[Any, Any]:
-        """A read-only view, which copies nothing."""
+        """The elements as a read-only NumPy array, which copies nothing."""
         flat = np.frombuffer(self.data, dtypes.NUMPY[self.type.dtype])
         return np.broadcast_to(flat.reshape(()), self.type.shape) if self.is_splat else flat.reshape(self.type.shape)
 

@@ -1,45 +1,48 @@
 """Element types. A dtype is its MLIR spelling, such as "f32", "ui8" or "complex<f64>"."""
 
+import importlib
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lazyhlo.ir.errors import Error
 
-_TABLE: dict[str, tuple[Any, int]] = {
-    "i1": (np.bool_, 1),
-    "i2": (ml_dtypes.int2, 2),
-    "i4": (ml_dtypes.int4, 4),
-    "i8": (np.int8, 8),
-    "i16": (np.int16, 16),
-    "i32": (np.int32, 32),
-    "i64": (np.int64, 64),
-    "ui2": (ml_dtypes.uint2, 2),
-    "ui4": (ml_dtypes.uint4, 4),
-    "ui8": (np.uint8, 8),
-    "ui16": (np.uint16, 16),
-    "ui32": (np.uint32, 32),
-    "ui64": (np.uint64, 64),
-    "f4E2M1FN": (ml_dtypes.float4_e2m1fn, 4),
-    "f8E3M4": (ml_dtypes.float8_e3m4, 8),
-    "f8E4M3": (ml_dtypes.float8_e4m3, 8),
-    "f8E4M3FN": (ml_dtypes.float8_e4m3fn, 8),
-    "f8E4M3FNUZ": (ml_dtypes.float8_e4m3fnuz, 8),
-    "f8E4M3B11FNUZ": (ml_dtypes.float8_e4m3b11fnuz, 8),
-    "f8E5M2": (ml_dtypes.float8_e5m2, 8),
-    "f8E5M2FNUZ": (ml_dtypes.float8_e5m2fnuz, 8),
-    "f8E8M0FNU": (ml_dtypes.float8_e8m0fnu, 8),
-    "bf16": (ml_dtypes.bfloat16, 16),
-    "f16": (np.float16, 16),
-    "f32": (np.float32, 32),
-    "f64": (np.float64, 64),
-    "complex<f32>": (np.complex64, 64),
-    "complex<f64>": (np.complex128, 128),
+# NumPy's name for each, and its bits.
+_TABLE = {
+    "i1": ("bool", 1),
+    "i2": ("int2", 2),
+    "i4": ("int4", 4),
+    "i8": ("int8", 8),
+    "i16": ("int16", 16),
+    "i32": ("int32", 32),
+    "i64": ("int64", 64),
+    "ui2": ("uint2", 2),
+    "ui4": ("uint4", 4),
+    "ui8": ("uint8", 8),
+    "ui16": ("uint16", 16),
+    "ui32": ("uint32", 32),
+    "ui64": ("uint64", 64),
+    "f4E2M1FN": ("float4_e2m1fn", 4),
+    "f8E3M4": ("float8_e3m4", 8),
+    "f8E4M3": ("float8_e4m3", 8),
+    "f8E4M3FN": ("float8_e4m3fn", 8),
+    "f8E4M3FNUZ": ("float8_e4m3fnuz", 8),
+    "f8E4M3B11FNUZ": ("float8_e4m3b11fnuz", 8),
+    "f8E5M2": ("float8_e5m2", 8),
+    "f8E5M2FNUZ": ("float8_e5m2fnuz", 8),
+    "f8E8M0FNU": ("float8_e8m0fnu", 8),
+    "bf16": ("bfloat16", 16),
+    "f16": ("float16", 16),
+    "f32": ("float32", 32),
+    "f64": ("float64", 64),
+    "complex<f32>": ("complex64", 64),
+    "complex<f64>": ("complex128", 128),
 }
 
-NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype(scalar) for name, (scalar, _) in _TABLE.items()}
 BITS = {name: bits for name, (_, bits) in _TABLE.items()}
+ITEMSIZE = {name: max(bits // 8, 1) for name, bits in BITS.items()}
 
 ALL = frozenset(_TABLE)
 BOOL = frozenset({"i1"})
@@ -51,11 +54,37 @@ FLOAT = ALL - BOOL - INTEGER - COMPLEX
 
 COMPONENT = {"complex<f32>": "f32", "complex<f64>": "f64"}
 
-_FROM_NUMPY = {dtype: name for name, dtype in NUMPY.items()}
+_BY_NUMPY_NAME = {numpy_name: name for name, (numpy_name, _) in _TABLE.items()}
+
+
+class _NumpyDtypes(Mapping[str, np.dtype[Any]]):
+    """NumPy's dtype for each of ours. Importing `ml_dtypes` takes longer than all else, so it waits until needed."""
+
+    @staticmethod
+    @cache
+    def __getitem__(name: str) -> np.dtype[Any]:  # type: ignore[override]
+        numpy_name = _TABLE[name][0]
+        return np.dtype(getattr(np, numpy_name, None) or getattr(importlib.import_module("ml_dtypes"), numpy_name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_TABLE)
+
+    def __len__(self) -> int:
+        return len(_TABLE)
+
+
+NUMPY: Mapping[str, np.dtype[Any]] = _NumpyDtypes()
 
 
 def from_numpy(dtype: Any) -> str:
-    name = _FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))
-    if name is None:
-        raise Error(f"the dtype {np.dtype(dtype)} is not one that XLA can compute with")
-    return name
+    """Our name for anything that NumPy takes as a dtype."""
+    if isinstance(dtype, str) and dtype in _BY_NUMPY_NAME:
+        return _BY_NUMPY_NAME[dtype]
+    return _name_of(np.dtype(dtype))
+
+
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    if dtype.name not in _BY_NUMPY_NAME:
+        raise Error(f"the dtype {dtype} is not one that XLA can compute with")
+    return _BY_NUMPY_NAME[dtype.name]

@@ -35,7 +35,7 @@ class Module(ModuleOp):
 
     @staticmethod
     def of(ops: Iterable[Operation], attributes: Iterable[tuple[str, str]] = ()) -> Module:
-        """`attributes` are MLIR texts, which pass through to the lowered module."""
+        """A module that holds `ops`. `attributes` are MLIR texts, which pass through to the lowered module."""
         return Module(list(ops), {name: StringAttr(text) for name, text in attributes})
 
     def __str__(self) -> str:

@@ -89,7 +89,10 @@ class LazyOp(Operation, metaclass=_PlainInstanceCheck):
 
     @classmethod
     def rule(cls, operands: Operands, attrs: Attrs, regions: Regions) -> Results:
-        """The result types, or None if the op must declare them. Raises `ConstraintError`. Pure, and memoised."""
+        """Derive the result types, or give None if the op must declare them. Its answers are remembered.
+
+        It raises `ConstraintError` for an invalid use, and must depend on nothing but its arguments.
+        """
         raise NotImplementedError
 
     @classmethod

@@ -30,7 +30,7 @@ def meshes_of(module: ModuleOp) -> dict[str, Mesh]:
 
 
 def module_count(module: ModuleOp, name: str) -> int:
-    """A module attribute such as `mhlo.num_replicas`."""
+    """Read a count from a module attribute such as `mhlo.num_replicas`."""
     match = re.match("[0-9]{1,9}", dict(module_attributes(module)).get(name, ""))
     return int(match[0]) if match else 1
 

@@ -69,7 +69,7 @@ class Sharding(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_sharding(text: str | None) -> Sharding | None:
-    """None for no sharding, and for the forms that only XLA reads: GSPMD strings and inline meshes."""
+    """Parse a sharding. Gives None for none, and for the forms that only XLA reads: GSPMD strings and inline meshes."""
     if text is None or text.startswith(('"', "<mesh<")):
         return None
     malformed = Error(f"expected a sharding such as <@mesh, [{{\"data\"}}, {{}}]>, found '{excerpt(text)}'")

@@ -15,7 +15,7 @@ _SIZE = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)\s*")
 
 
 def parse_size(size: int | str) -> int:
-    """A count of bytes, or text such as `512MB` or `1.5GiB`."""
+    """Read a number of bytes from an integer, or from text such as `512MB` or `1.5GiB`."""
     if isinstance(size, str):
         match = _SIZE.fullmatch(size.lower())
         if match and match[2] in _UNITS and (_UNITS[match[2]] > 1 or "." not in match[1]):

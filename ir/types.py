@@ -92,7 +92,7 @@ class Tensor(Type):
             raise Error(f"a tensor has {len(shape)} dimensions, above the limit of {MAX_RANK}")
         if any(size < 0 for size in shape):
             raise Error(f"{self.text} has a negative dimension")
-        itemsize = dtypes.NUMPY[dtype].itemsize
+        itemsize = dtypes.ITEMSIZE[dtype]
         if math.prod(filter(None, shape)) * itemsize > MAX_TENSOR_BYTES:
             raise Error(f"{excerpt(self.text)} is larger than the limit of 2^60 bytes")
         self.shape, self.dtype, self.rank, self.size = shape, dtype, len(shape), math.prod(shape)

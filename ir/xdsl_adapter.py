@@ -103,7 +103,7 @@ def replace_operands(op: Operation, replacements: Mapping[SSAValue, SSAValue]) -
 
 
 def ops_of(block: Block) -> list[Any]:
-    """A snapshot, so the block may be edited during a loop over it."""
+    """The ops of `block` as a new list, so that the block may be edited during a loop over them."""
     ops = []
     op = block._first_op
     while op is not None:
@@ -122,7 +122,7 @@ def set_type(value: SSAValue, type_: Attribute) -> None:
 
 
 def set_name(value: SSAValue, name: str | None) -> None:
-    """Unlike `name_hint`, this keeps a numeric suffix such as `_1`."""
+    """Name a value. Unlike xDSL's `name_hint`, this keeps a numeric suffix such as `_1`."""
     value._name = name
 
 

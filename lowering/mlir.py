@@ -42,7 +42,7 @@ def _registry() -> Any:
 
 
 def _new_context() -> Any:
-    """One for each program, because a context never frees the constants that it has seen."""
+    """Make an MLIR context. Each program gets its own, because one never frees the constants that it has seen."""
     context = ir.Context()
     context.enable_multithreading(False)
     context.append_dialect_registry(_registry())
@@ -73,7 +73,7 @@ def parse_text(text: str, file: str, first_line: int = 1, keep_locations: bool =
 
 
 def parse_bytecode(data: bytes) -> Any:
-    """It can crash on damaged data, so `child_reader.py` calls it in another process."""
+    """Parse bytecode or a portable artifact. Damaged data can crash it, so `child_reader.py` runs it apart."""
     context = _new_context()
     messages: list[str] = []
 
@@ -103,7 +103,7 @@ def parse_hlo(text: str) -> Any:
 
 
 def generic_text(module: Any) -> str:
-    """MLIR's generic form, which has one op a line and the same syntax for all of them."""
+    """Print a module in MLIR's generic form, which has one op a line and the same syntax for all of them."""
     return _printed(module, print_generic_op_form=True, enable_debug_info=True)
 
 
@@ -114,7 +114,7 @@ def pretty_text(text: str, locations: bool = False) -> str:
 
 
 def _printed(module: Any, **options: bool) -> str:
-    """MLIR calls Python for each token unless it prints to a file, which is three times as fast."""
+    """Print a module, through a file in memory if possible: calling Python for each token is three times slower."""
     if not _has_memory_files():
         return str(module.operation.get_asm(binary=True, assume_verified=True, **options), "utf-8")
     with open(os.memfd_create("stablehlo"), "rb") as file:

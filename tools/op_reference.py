@@ -8,6 +8,7 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir import ops as _all_records  # noqa: F401
 from lazyhlo.ir.fields import REQUIRED, Enum, Field
 from lazyhlo.ir.op import RECORDS, LazyOp
+from lazyhlo.ir.operands import OperandGroup
 from lazyhlo.ir.ops.collectives import CollectiveOp
 from lazyhlo.ir.ops.constraints import describe_dtypes
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
@@ -35,6 +36,7 @@ lazy.graph @main(%x: tensor<2x3xf32>, %bias: tensor<3xf32>) {
 
 - `lazy.x` is `stablehlo.x`, with the same attributes and constraints, unless its row says otherwise. The members of a
   struct such as `dot_dimension_numbers` are attributes of their own.
+- A pass reads an operand or an attribute by the name in its row, as in `op.lhs`. `inputs...` is any number of operands.
 - What StableHLO states only in a result type is an attribute here: `shape`, `dtype`, `group_size`. An optional `dtype`
   is the first operand's when it is left out.
 - `name = value` gives a default, and `name?` is optional. Strides and dilations that are left out are 1, and padding
@@ -65,9 +67,10 @@ def _summary(documented: object) -> str:
 
 
 def _row(record: type[LazyOp]) -> str:
-    operands = "any number" if record.arity is None else str(record.arity)
+    names = [f"`{place.name}{'...' * isinstance(place, OperandGroup)}`" for place in record.named_operands]
+    operands = ", ".join(names) or ("any number" if record.arity is None else "none")
     if issubclass(record, ElementwiseOp):
-        operands += ", elementwise" + ("" if record.accepts == dtypes.ALL else f": {describe_dtypes(record.accepts)}")
+        operands += "; elementwise" + ("" if record.accepts == dtypes.ALL else f": {describe_dtypes(record.accepts)}")
     meaning = [_summary(record)]
     if record.region_names:
         labels = ", ".join(f"`{label}`" for label in record.region_names)

@@ -219,7 +219,7 @@ class PartitionIdOp(ProcessIdOp):
 
 
 def _check_groups(attrs: Attrs, may_differ: bool = False, is_partition: bool = True) -> int | None:
-    """Gives the length of the rows, if there are any. A partition has each process in exactly one group."""
+    """Check `replica_groups`, and give the length of its rows, if any. A partition has each process exactly once."""
     groups = attrs.replica_groups
     if getattr(attrs, _GLOBAL_IDS.name, None):
         channel = attrs.channel_handle

@@ -85,7 +85,7 @@ def check_dimension(name: str, dimension: int, tensor: Tensor) -> None:
 
 
 def check_dimensions(name: str, dimensions: Sequence[int], rank: int, of: object) -> None:
-    """Distinct dimensions of something that has the given rank."""
+    """Check that `dimensions` are distinct dimensions of `of`, which has the given rank."""
     in_range = all(0 <= dimension < rank for dimension in dimensions)
     require(in_range, f"has {name} = {list(dimensions)}, but {of} has rank {rank}")
     require(len(set(dimensions)) == len(dimensions), f"repeats a dimension in {name} = {list(dimensions)}")
@@ -102,7 +102,7 @@ def check_region(name: str, region: FunctionType, inputs: Sequence[Type], output
 
 
 def check_reducer(name: str, region: FunctionType, inputs: Sequence[Tensor]) -> list[str]:
-    """A region that combines two sets of scalars into one. Gives the dtypes in which it accumulates."""
+    """Check that `region` combines two sets of scalars into one. Gives the dtypes in which it accumulates."""
     scalars = [output for output in region.outputs if isinstance(output, Tensor) and output.rank == 0]
     fits = len(scalars) == len(region.outputs) == len(inputs)
     require(fits, f"needs its {name} to return {plural(len(inputs), 'scalar')}, not ({show_types(region.outputs)})")

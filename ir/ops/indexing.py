@@ -169,7 +169,7 @@ def check_gather_dimensions(operand: Tensor, indices: Tensor, attrs: Attrs) -> l
 
 
 def _check_dimension_numbers(roles: _Roles, operand: Tensor, indices: Tensor, attrs: Attrs) -> list[int]:
-    """Gives the shape of the indices without their vector dimension."""
+    """Check the five lists of dimensions. Gives the shape of the indices without their vector dimension."""
     window, collapsed, batching, indices_batching, index_map = (getattr(attrs, name) for name in roles)
     vector = attrs.index_vector_dim
     check_dtype("its indices", indices, dtypes.INTEGER)
@@ -197,7 +197,7 @@ def _check_dimension_numbers(roles: _Roles, operand: Tensor, indices: Tensor, at
 def check_slices(
     slices: Tensor, window: Sequence[int], batch: list[int], operand: Tensor, dropped: Sequence[int]
 ) -> None:
-    """`slices` has one box for each index vector, in its `window` dimensions, and each box fits in `operand`."""
+    """Check that `slices` has a box for each index vector, in its `window` dimensions, which fits in `operand`."""
     outside = sizes_except(slices.shape, window)
     require(outside == batch, f"has indices for {batch} windows, but {slices} holds {outside}")
     sizes, bounds = sizes_at(slices, window), sizes_except(operand.shape, dropped)

@@ -75,7 +75,7 @@ class RaggedDotOp(LazyOp):
 
 
 def _count_groups(lhs: Tensor, sizes: Tensor, attrs: Attrs) -> int:
-    """The sizes are one vector, or one for each index of the dimensions that come before the ragged one."""
+    """Check the group sizes and count the groups. There is one vector, or one for each index before the ragged one."""
     check_dtype("the group sizes", sizes, dtypes.INTEGER)
     require(sizes.rank, f"needs a vector of group sizes, but has {sizes}")
     (ragged,), batching, contracting = (

@@ -75,7 +75,8 @@ class ReduceOp(LazyOp):
             operands = [operands[0], *emit(ConstantOp, value=identity)]
         if combiner:
             return super().accumulate(emit, run, operands, so_far)
-        pairs, initial = [], []
+        pairs: list[SSAValue] = []
+        initial: list[SSAValue] = []
         for *pair, first in zip(so_far, run(operands), operands[count:], strict=True):
             type_ = tensor_of(pair[0])
             rows = [emit(ReshapeOp, part, shape=(1, *type_.shape))[0] for part in pair]

@@ -57,7 +57,7 @@ def steps() -> Field[tuple[int, ...] | None]:
 
 
 def slide(base: Sequence[int], sizes: Sequence[int], attrs: Attrs, dilations: Sequence[str] = ()) -> list[Window]:
-    """Check the window attributes. `dilations` names those of the base and of the window, if the op has them."""
+    """Check the window attributes, and give each dimension's window. `dilations` names the base's and the window's."""
     rank = len(base)
     check_length("window_dimensions", sizes, rank)
     check_at_least("the window's sizes", sizes, 1)

@@ -113,7 +113,7 @@ class _Writer:
                 self.taken.popitem()
 
     def show_attrs(self, attrs: Attrs) -> tuple[str, str]:
-        """The texts before and after the operands."""
+        """The attributes as text: the part that stands before the operands, and the part after them."""
         if attrs not in self.shown_attrs:
             entries = dict(attrs.entries())
             record = attrs.record

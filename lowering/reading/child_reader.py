@@ -32,7 +32,7 @@ _readers: dict[int, subprocess.Popen[bytes]] = {}
 
 
 def to_generic_text(data: bytes, file: str) -> str:
-    """`data` is bytecode, or a portable artifact, which is bytecode in the versioned VHLO dialect."""
+    """Convert bytecode, or a portable artifact (bytecode in the versioned VHLO dialect), to MLIR's generic form."""
     kind, answer = _ask(_BYTECODE, data)
     if kind != _TEXT:
         reason = answer.decode(errors="replace") or "MLIR's reader crashed on it"
@@ -58,7 +58,7 @@ def check_survives_parsing(text: str, file: str, first_line: int) -> None:
 
 
 def _ask(request: bytes, data: bytes) -> tuple[bytes, bytes]:
-    """The kind of the answer is empty if the process died."""
+    """Send the child a request, and give the kind and the content of its answer. The kind is empty if it died."""
     with _lock:
         reader = _readers.pop(os.getpid(), None)
         if reader is None or reader.poll() is not None:
@@ -119,7 +119,7 @@ def _send(stream: IO[bytes], kind: bytes, data: bytes) -> None:
 
 
 def _receive(stream: IO[bytes]) -> tuple[bytes, bytes]:
-    """The kind is empty if the other end is gone."""
+    """Read one message, and give its kind and its content. The kind is empty if the other end is gone."""
     kind, size = stream.read(1), int.from_bytes(stream.read(8))
     data = stream.read(size)
     return (kind, data) if len(data) == size else (b"", b"")

@@ -20,7 +20,10 @@ _DENSE_LIST = re.compile(r"dense<(.*?)>")
 
 
 def simplify_hlo_ops(module: Module, has_tiles: bool) -> None:
-    """`has_tiles` says whether any layout is tiled, as a TPU's are. The converter keeps only the order of axes."""
+    """Replace the ops that only HLO has by the dialect's own.
+
+    `has_tiles` says whether any layout is tiled, as a TPU's are. The converter keeps only the order of axes.
+    """
     _drop_unused_functions(module)
     rewrites = _REWRITES | {"mhlo.bitcast": partial(_bitcast, has_tiles=has_tiles)}
     for op in reversed(walk(module)):
@@ -40,7 +43,7 @@ def simplify_hlo_ops(module: Module, has_tiles: bool) -> None:
 
 
 def _drop_unused_functions(module: Module) -> None:
-    """The converter also keeps each fusion's body as a function."""
+    """Remove the functions that nothing calls, such as the copy that the converter keeps of each fusion's body."""
     unused, pending = functions_of(module), [graph_of(module).sym_name]
     while pending:
         if function := unused.pop(pending.pop(), None):
@@ -70,7 +73,7 @@ def _fusion(op: LazyOp) -> Sequence[SSAValue]:
 
 
 def _bitcast(op: LazyOp, has_tiles: bool) -> Sequence[SSAValue]:
-    """It keeps the bytes: put the axes in the order of memory, reshape, and put the new axes in their own order."""
+    """Rewrite a bitcast, which keeps the bytes: transpose to the order of memory, reshape, and transpose back."""
     (value,), result = operands_of(op), tensor_of(op.result)
     source, target = _order(op, "source_layout", tensor_of(value).rank), _order(op, "result_layout", result.rank)
     stored, shape = [tensor_of(value).shape[axis] for axis in source], [result.shape[axis] for axis in target]
@@ -78,7 +81,7 @@ def _bitcast(op: LazyOp, has_tiles: bool) -> Sequence[SSAValue]:
         raise Error(f"this bitcast depends on a tiled layout; {USE_EARLIER_DUMP}")
     if source != sorted(source):
         (value,) = _before(op, "transpose", value, permutation=source)
-    old_bytes, new_bytes = (dtypes.NUMPY[type_.dtype].itemsize for type_ in (tensor_of(value), result))
+    old_bytes, new_bytes = (dtypes.ITEMSIZE[type_.dtype] for type_ in (tensor_of(value), result))
     if tensor_of(value).dtype != result.dtype:
         if new_bytes > old_bytes:
             (value,) = _before(op, "reshape", value, shape=(result.size, new_bytes // old_bytes))

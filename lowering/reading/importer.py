@@ -165,7 +165,7 @@ def _as_record(
     results: tuple[Type, ...],
     regions: tuple[FunctionType, ...],
 ) -> Attrs | None:
-    """None for a use of the op that its record does not describe, such as one on dynamic shapes."""
+    """Describe an op by its record, or give None for a use that the record lacks, such as one on dynamic shapes."""
     if not record.keeps_any_attribute:
         texts = {name: text for name, text in texts.items() if name not in _LAYOUT_HINTS}
     try:
@@ -186,7 +186,7 @@ def _as_record(
 
 
 def _custom_call_meaning(attrs: Attrs, operands: tuple[Type, ...], results: tuple[Type, ...]) -> Attrs:
-    """Transfers and kernels travel through StableHLO as custom calls."""
+    """Recover the transfer or the kernel that a custom call stands for, which is how they travel in StableHLO."""
     extra = dict(attrs.extra)
     if extra.pop(KERNEL_MARK, None) is not None:
         return Attrs.of(ops.KernelOp, {"kernel": attrs.call_target_name}, extra.items())

@@ -25,7 +25,7 @@ _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 def read_program(
     source: str | bytes, file: str = "<text>", *, input_shapes: Shapes | None = None, first_line: int = 1
 ) -> Module:
-    """Lazy text, HLO text, or StableHLO as text, bytecode or a portable artifact."""
+    """Read lazy text, HLO text, or StableHLO as text, bytecode or a portable artifact."""
     if isinstance(source, bytes) and source.startswith(BYTECODE_MAGIC):
         from lazyhlo.lowering.reading import child_reader
         from lazyhlo.lowering.reading.dynamic_shapes import import_specialised
@@ -92,7 +92,7 @@ def _is_hlo(text: str) -> bool:
 
 
 def _form_of(text: str) -> str | None:
-    """Gives "lazy" or "generic" for the dialect's two texts, and None for StableHLO."""
+    """Tell the form of a text: "lazy" or "generic" for the dialect's two, and None for StableHLO."""
     for match in _FIRST_DIALECT.finditer(text):
         if match.lastgroup or match[0].strip('"') == "func.func":
             return match.lastgroup

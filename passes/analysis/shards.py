@@ -19,6 +19,7 @@ from lazyhlo.passes.analysis.cost import results_of
 
 # Into how many parts each dimension is split. A value that is whole has no entry.
 Splits = dict[int, int]
+_SHARDY_SHARDING = re.compile(r"<(?:@|mesh<[^>]*>)[^>]*>")
 _GSPMD_TILES = re.compile(r"devices=\[([0-9,]+)\]")
 
 
@@ -60,8 +61,12 @@ class Shards:
         for op in ops_of(block):
             if isinstance(op, ops.ShardingConstraintOp):
                 self._state(op.result, op.attrs.sharding)
-            elif isinstance(op, ops.OptimizationBarrierOp):
-                self._pass_on(operands_of(op), op.results)
+            elif isinstance(op, ops.CustomCallOp) and op.call_target_name == "Sharding" and len(op.results) == 1:
+                # This is how GSPMD writes a constraint.
+                self._state(op.result, dict(op.attrs.extra).get("mhlo.sharding"))
+            elif isinstance(op, ops.ManualComputationOp):
+                for result, text in zip(op.results, _SHARDY_SHARDING.findall(op.out_shardings), strict=False):
+                    self._state(result, text)
             elif op.callee:
                 body = self._functions[getattr(op.attrs, op.callee)].body
                 if body not in self._visited:

@@ -12,10 +12,11 @@ from op_mutation import mutate
 from op_pieces import check_rule, random_array
 
 import lazyhlo
-from lazyhlo.extend import DimensionRule, GraphBuilder, LazyOp, Operand, Role, Tensor, ops, rebuild, tensor_of
+from lazyhlo.extend import DimensionRule, GraphBuilder, LazyOp, Operand, Role, Tensor, graph_of, ops, rebuild, tensor_of
 from lazyhlo.ir.op import RECORDS
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.verifier import ensure_types
+from lazyhlo.passes.analysis.shards import Shards
 from lazyhlo.tools.fuzzing.numpy_ops import ELEMENTWISE, RULES
 
 LAYOUT = "dimension_numbers = [b, f, 0]x[o, i, 0]->[f, 0, b]"
@@ -180,3 +181,47 @@ def test_a_wrong_rule_is_named(labels, message):
     Wrong.name = "my.wrong"
     with pytest.raises(lazyhlo.Error, match=message):
         Wrong.build(GraphBuilder().parameter([2, 3]), result_types=[Tensor([2, 3], "f32")]).dimension_rule()
+
+
+@pytest.mark.parametrize(
+    ("use", "parts"),
+    [
+        ("lazy.reshape %x {shape = [32, 6]}", 4),
+        ("lazy.reshape %x {shape = [2, 4, 24]}", 4),
+        ("lazy.reshape %x {shape = [3, 64]}", 1),
+        ("lazy.matmul %x, %w", 4),
+        ("lazy.slice %x {start_indices = [0, 0, 0], limit_indices = [8, 2, 6], strides = [1, 1, 1]}", 4),
+        (
+            "lazy.gather %x, %i {offset_dims = [1, 2], collapsed_slice_dims = [0], start_index_map = [0], "
+            "index_vector_dim = 1, slice_sizes = [1, 4, 6]}",
+            1,
+        ),
+    ],
+)
+def test_shardings_follow_the_rules(use, parts):
+    module = lazyhlo.parse(f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
+        lazy.mesh @m {{mesh = <["a"=4]>}}
+        lazy.graph @main(%x: tensor<8x4x6xf32> {{sharding = <@m, [{{"a"}}, {{}}, {{}}]>}}, %w: tensor<6x8xf32>,
+                         %i: tensor<8xi32>) {{
+          %y = {use}
+          lazy.return %y
+        }}
+    }}""")
+    ensure_types(module)
+    (result,) = graph_of(module).returned
+    assert Shards(module).bytes_of(result) * parts == tensor_of(result).nbytes
+
+
+def test_the_result_of_a_shard_map_has_the_sharding_that_it_states():
+    rows = '#sdy.sharding_per_value<[<@m, [{"a"}]>]>'
+    module = lazyhlo.parse(f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
+        lazy.mesh @m {{mesh = <["a"=4]>}}
+        lazy.graph @main(%x: tensor<8xf32>) {{
+          %y = lazy.manual_computation %x {{in_shardings = {rows}, out_shardings = {rows},
+              manual_axes = #sdy<manual_axes{{"a"}}>}} -> tensor<8xf32> body(%a: tensor<2xf32>) {{
+            lazy.return %a
+          }}
+          lazy.return %y
+        }}
+    }}""")
+    assert Shards(module).bytes_of(graph_of(module).returned[0]) == 8

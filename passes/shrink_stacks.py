@@ -51,7 +51,7 @@ class ShrinkStacks(TypedPass):
 class _Cut(NamedTuple):
     stored: list[SSAValue]
     repeated: list[LazyOp]
-    """In the order of the body."""
+    """The ops that the readers run again, in the order of the body."""
 
 
 def stacking_loops(module: ModuleOp) -> list[LazyOp]:
@@ -59,7 +59,7 @@ def stacking_loops(module: ModuleOp) -> list[LazyOp]:
 
 
 def shrink_stacks(module: ModuleOp, flops_per_byte: float) -> list[LiveValue]:
-    """Stop stacking what costs less than this to recompute. Gives the values that are now recomputed."""
+    """Stop stacking what costs less than `flops_per_byte` to recompute. Gives the values that are now recomputed."""
     model, recomputed = MemoryModel(module), []
     # A loop is replaced when its variables change, but its body lasts.
     for body in [loop.regions[1].block for loop in stacking_loops(module)]:
@@ -80,7 +80,7 @@ def shrink_stacks(module: ModuleOp, flops_per_byte: float) -> list[LiveValue]:
 
 
 def _cheapest_cut(loop: LazyOp, stacks: Sequence[Stack], facts: ModuleFacts, flops_per_byte: float) -> _Cut:
-    """Choose what to stack. The source's side of the cut holds what the readers need, and the ops that they repeat."""
+    """Choose what to stack. The source's side of the cut is what the readers need, and the ops that they repeat."""
     import networkx as nx  # It is slow to import, and few programs get here.
 
     body, trips = loop.regions[1].block, tensor_of(loop.results[stacks[0].position]).shape[0]

@@ -20,7 +20,7 @@ class Costs:
         self._of_function: dict[str, int] = {}
 
     def of_op(self, op: LazyOp) -> int:
-        """One run of `op`. Of several branches the dearest counts, and a loop of unknown length counts once."""
+        """The flops of one run of `op`. The dearest branch counts, and a loop of unknown length counts once."""
         if op.callee:
             name = getattr(op.attrs, op.callee)
             if name not in self._of_function:

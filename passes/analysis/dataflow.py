@@ -11,7 +11,7 @@ from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import type_of
 from lazyhlo.ir.verifier import ensure_types
 from lazyhlo.ir.xdsl_adapter import ops_of, position_of
-from lazyhlo.passes.analysis.cost import Costs
+from lazyhlo.passes.analysis.cost import Costs, module_flops
 from lazyhlo.passes.analysis.liveness import Liveness, analyse_liveness
 from lazyhlo.passes.analysis.tasks import reads_of
 
@@ -60,7 +60,7 @@ def aliases(module: ModuleOp) -> dict[int, int]:
 def flops(module: ModuleOp) -> int:
     """The arithmetic of one run, with the body of a loop counted once for each trip."""
     ensure_types(module)
-    return Costs(module).of_block(graph_of(module).body)
+    return module_flops(module)
 
 
 def liveness(module: ModuleOp) -> Liveness:

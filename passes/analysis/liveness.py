@@ -75,7 +75,7 @@ class Timeline:
 
 class LiveValue(NamedTuple):
     name: str
-    """As in the lazy text, such as `%7`, or `%7 in @f`."""
+    """Its name in the lazy text, such as `%7`, or `%7 in @f`."""
     type: str
     bytes: int
     origin: str
@@ -93,15 +93,15 @@ class LiveValue(NamedTuple):
 @dataclass(frozen=True)
 class Liveness:
     ops: list[Operation]
-    """Those of the graph's body."""
+    """The ops of the graph's body."""
     live_bytes: list[int]
-    """While each of them runs. Parameters and results count throughout, as in `peak_bytes`."""
+    """The bytes in use while each op runs. Parameters and results count throughout, as in `peak_bytes`."""
     fixed_bytes: int
     """The parameters and the results that do not reuse one."""
     peak_bytes: int
     peak_index: int
     at_peak: list[LiveValue]
-    """Largest first, with those inside the call or loop that is running."""
+    """The values at the peak, largest first, with those inside the call or loop that is running."""
 
 
 def analyse_liveness(module: ModuleOp, aliases: Mapping[int, int] | None = None) -> Liveness:
@@ -147,7 +147,7 @@ class MemoryModel:
         return self._timelines[block]
 
     def values_at_peak(self, timeline: Timeline, inside: list[SSAValue] | None = None) -> list[SSAValue]:
-        """`inside` stands for those of the body that is running then, if it has a schedule of its own."""
+        """The values that are live at the peak. `inside` gives those of a running body that has its own schedule."""
         if not timeline.steps:
             return []
         time, graph = int(timeline.live.argmax()), timeline.graph

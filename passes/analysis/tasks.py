@@ -93,7 +93,7 @@ def is_fusible(op: Operation) -> bool:
 
 
 def reads_of(op: Operation) -> Iterable[SSAValue]:
-    """Its operands, and the values that its regions take from outside."""
+    """The operands of `op`, and the values that its regions take from outside."""
     if not op.regions:
         return operands_of(op)
     inside = walk(op)
@@ -107,7 +107,7 @@ def _block_of(value: SSAValue) -> Block | None:
 
 
 def find_tasks(block: Block, facts: ModuleFacts, peak_of: Callable[[Block], int]) -> TaskGraph:
-    """`peak_of` gives the temporaries of a loop's body, a branch or a function."""
+    """Group the ops of `block` into tasks. `peak_of` gives the temporaries of a loop's body, a branch or a function."""
     graph, returned = TaskGraph(block), set(results_of(block))
     body = [op for op in ops_of(block) if not isinstance(op, ops.ReturnOp)]
     # The buffers behind each value, if nothing were fused.
@@ -152,14 +152,14 @@ def _is_view(op: LazyOp) -> bool:
 
 
 def can_repeat(op: LazyOp) -> bool:
-    """Not code whose cost is unknown, and not communication."""
+    """Whether a plan may run `op` again: it holds no communication, and no code whose cost is unknown."""
     if isinstance(op, ops.TransferOp):
         return bool(op.attrs.space == DEVICE)
     return not any(isinstance(inner, _RUN_ONCE) and not _is_view(inner) for inner in [op, *walk(op)])
 
 
 def _is_generated(op: LazyOp, reads: tuple[SSAValue, ...], effort: int) -> bool:
-    """A scalar that XLA folds, or a mask or the like that each user works out for itself from something far smaller."""
+    """Whether `op` needs no buffer: XLA folds it to a scalar, or each user works it out from something far smaller."""
     if not is_fusible(op):
         return False
     type_ = tensor_of(op.result)
@@ -208,7 +208,7 @@ def _fuse(
 
 
 def _copied_bytes(op: LazyOp, views: set[Operation], facts: ModuleFacts) -> int:
-    """The operands that XLA must lay out afresh for an op that it cannot fuse them into."""
+    """The bytes of the operands that XLA must lay out afresh for an op that it cannot fuse them into."""
     if is_fusible(op) or isinstance(op, _IN_PLACE) or _is_view(op):
         return 0
     if isinstance(op, ops.SelectAndScatterOp):

@@ -15,7 +15,7 @@ _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
 
 
 def parse_donation(donate: Donation) -> list[range] | None:
-    """The ranges of parameter indices, or None for `all`."""
+    """Read a donation into ranges of parameter indices, or None for `all`."""
     if isinstance(donate, str):
         if donate == "all":
             return None
@@ -34,7 +34,7 @@ def parse_donation(donate: Donation) -> list[range] | None:
 
 
 def mark_donated(module: ModuleOp, donate: Donation) -> None:
-    """Make those parameters donatable and, if there are any, the graph a step barrier."""
+    """Make the parameters that `donate` names donatable and, if there are any, the graph a step barrier."""
     graph = graph_of(module)
     ports = list(graph.signature.parameters)
     ranges = parse_donation(donate)

@@ -35,7 +35,7 @@ _installed_packages: set[str] = set()
 
 
 def find(name: str) -> Any:
-    """A pass class, the text or list of a named pipeline, or None."""
+    """What `name` stands for: a pass class, the text or list of a pipeline, or None."""
     if name in BUILT_IN:
         return built_in_pass(name)
     if name not in _outside:
@@ -84,7 +84,7 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
 
 @cache
 def load_installed() -> None:
-    """Only a name that is not known otherwise asks for this, so a plug-in costs nothing until it is used."""
+    """Register the plug-ins of installed packages. Only an unknown name asks for this, so an unused one is free."""
     from importlib.metadata import entry_points
 
     for entry in entry_points(group=ENTRY_POINT_GROUP):

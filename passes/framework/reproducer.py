@@ -21,7 +21,7 @@ _chosen_path: ContextVar[str | None] = ContextVar("reproducer", default=None)
 
 @contextmanager
 def reproducers_at(path: str | None) -> Iterator[None]:
-    """Without a path, a reproducer is a new file in the folder for temporary files."""
+    """Write any reproducer of this block to `path`, or without one to a new temporary file."""
     token = _chosen_path.set(path)
     try:
         yield

@@ -66,7 +66,7 @@ class Market:
         self.best_merit = 0.0
 
     def moves(self, tolerance: float) -> list[Move]:
-        """Those whose merit is at least `tolerance` times that of the best, best first."""
+        """The moves whose merit is at least `tolerance` times that of the best, best first."""
         # Short gaps come last: they are cheap to close, but closing one mostly opens its neighbour.
         gaps = sorted(self._gaps(), key=lambda pair: -self.price(pair[0]))
         long = [pair for pair in gaps if self.paid[pair[0].stop] - self.paid[pair[0].start] > _LONG_GAP * self.paid[-1]]
@@ -113,7 +113,7 @@ class Market:
             yield self._offload(gap, self.problem.target.flops_per_host_byte)
 
     def _recomputations(self, gap: Interval, span: Span, producer: Task, tolerance: float) -> Iterator[Move]:
-        """Ever longer chains: each also recomputes the input that is dearest to keep."""
+        """Moves that recompute a buffer after `gap`. Each adds to the one before the input that is dearest to keep."""
         problem, time = self.problem, gap.stop
         frees = [gap, *self._gaps_at(time, [other for other in producer.outputs if other != gap.buffer])]
         gross = sum(map(self.price, frees))
@@ -185,7 +185,7 @@ class Market:
         return Interval(buffer, 0 if writes and writes[-1].start < time else time, time)
 
     def _together(self, moves: list[Move]) -> Move | None:
-        """Moves that are worth it only as one, because they share the price of keeping their inputs."""
+        """Join moves that pay only as one, because they share the price of keeping their inputs."""
         chosen: dict[int, Move] = {}
         rates = [move.cost / (sum(map(self.price, move.frees)) or 1) for move in moves]
         dearest = _SHARING_SPREAD * min(rates)

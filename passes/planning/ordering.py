@@ -43,7 +43,7 @@ class _Order:
             self.successors[earlier].append(later)
 
     def run(self, task: Task) -> list[Task]:
-        """Gives the tasks that this one unblocks."""
+        """Put `task` next in the order, and give the tasks that it unblocks."""
         self.done[task] = None
         self.unread.subtract(task.inputs)
         self.blockers.subtract(self.successors[task])

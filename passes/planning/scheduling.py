@@ -29,7 +29,7 @@ class Schedule:
     timeline: Timeline
     stages: list[list[Task]]
     bound: int
-    """The most that any order within the stages could take."""
+    """The most bytes that any order within the stages could take."""
     cost: float
     inner: dict[Task, list["Schedule"]]
 
@@ -66,7 +66,7 @@ class Scheduler:
         return self._problems[block]
 
     def schedule(self, block: Block, limit: float, depth: int = 0) -> Schedule:
-        """The cheapest that was found within `limit`, or else the one with the lowest peak."""
+        """The cheapest schedule of `block` that was found within `limit`, or else the one with the lowest peak."""
         problem = self.problem(block)
         nested = [task for task in problem.order if _bodies(task)]
         for task in nested:
@@ -95,7 +95,7 @@ class Scheduler:
     def _schedule_bodies(
         self, nested: Sequence[Task], timeline: Timeline, limit: float, depth: int
     ) -> dict[Task, list[Schedule]]:
-        """Each gets the room that is left around it."""
+        """Schedule the bodies of the `nested` tasks, each in the room that is left around it."""
         around = dict.fromkeys(nested, 0.0)
         for task, live in zip(timeline.steps, timeline.live, strict=True):
             if task in around:

@@ -19,16 +19,16 @@ _MOST_GROWTH = 4
 
 
 def cheapest_schedule(problem: Problem, limit: float) -> Timeline:
-    """A schedule within `limit`, or else the lowest that was found."""
-    timeline = lower_peak(problem, problem.order, limit)
+    """A schedule within `limit` that has no needless move, or else the lowest that was found."""
+    timeline = _lower_peak(problem, problem.order, limit)
     if limit < timeline.peak < _NEAR_MISS * limit:
         # Near its goal the search is timid, and may stall. Aiming lower gets it past, and trimming takes back the rest.
-        timeline = min(timeline, lower_peak(problem, problem.order, limit / _NEAR_MISS), key=lambda found: found.peak)
+        timeline = min(timeline, _lower_peak(problem, problem.order, limit / _NEAR_MISS), key=lambda found: found.peak)
     return trim(problem, timeline.steps, limit)
 
 
-def lower_peak(problem: Problem, steps: Sequence[Task], limit: float) -> Timeline:
-    """A schedule within `limit`, or else the lowest that was found."""
+def _lower_peak(problem: Problem, steps: Sequence[Task], limit: float) -> Timeline:
+    """Apply rounds of moves to `steps` until they fit in `limit` or stall, and give the lowest timeline."""
     graph = problem.graph
     limit = max([limit, *(_footprint(task, graph.sizes) for task in steps)])
     best = timeline = Timeline(graph, steps)
@@ -50,7 +50,7 @@ def lower_peak(problem: Problem, steps: Sequence[Task], limit: float) -> Timelin
 
 
 def _footprint(task: Task, sizes: Sequence[int]) -> int:
-    """What any schedule needs while this task runs."""
+    """The bytes that any schedule needs while `task` runs."""
     reused = min(max(sizes[buffer] for buffer in task.reusable), sizes[task.outputs[0]]) if task.reusable else 0
     outputs = task.outputs if len(task.outputs) == 1 else ()
     return sum(sizes[buffer] for buffer in (*task.inputs, *outputs)) + task.scratch - reused

@@ -27,7 +27,7 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
 
 class Stack(NamedTuple):
     position: int
-    """Among the variables of the loop that fills it."""
+    """Its index among the variables of the loop that fills it."""
     payload: SSAValue
     """What one trip writes."""
     slot: SSAValue
@@ -38,7 +38,7 @@ class Stack(NamedTuple):
 
 
 def stacks_of(loop: LazyOp) -> list[Stack]:
-    """The largest group that are filled completely and in one order, and are read in the same places."""
+    """The largest group of stacks that `loop` fills completely in one order, and that are read in the same places."""
     counter = counter_of(loop)
     values = [*loop.results, *(value for op in ops_of(loop.regions[1].block) for value in op.results)]
     if not all(isinstance(type_, Tensor) for type_ in types_of(values)):
@@ -89,12 +89,12 @@ def _stack_at(loop: LazyOp, position: int, trips: int) -> Stack | None:
 
 
 def _is_one_slot(whole: SSAValue, part: SSAValue, indices: Any) -> bool:
-    """The other indices do not matter: they are clamped to zero."""
+    """Whether `part` is one slot of `whole`. Only the first index matters then: the others are clamped to zero."""
     return bool(indices) and tensor_of(part).shape == (1, *tensor_of(whole).shape[1:])
 
 
 def _evaluate(value: SSAValue, loop: LazyOp, counter: LoopCounter, depth: int = 0) -> Any:
-    """The value on each trip, or NaN where it is not simple arithmetic on the counter."""
+    """What `value` is on each trip, or NaN where it is not simple arithmetic on the counter."""
     op: Any = value.owner
     if isinstance(value, BlockArgument):
         is_counter = value is loop.regions[1].block.args[counter.position]

@@ -6,7 +6,7 @@ from lazyhlo.passes.planning.problem import Problem
 
 
 def cut_into_stages(problem: Problem, timeline: Timeline, limit: float) -> tuple[list[list[Task]], int]:
-    """Few stages, each of which fits even if all that it writes is live at once; and the most that any takes then."""
+    """Cut into few stages that each fit even if all that it writes is live at once. Also give the most bytes then."""
     sizes, limit = problem.graph.sizes, max(limit, timeline.peak)
     negligible = limit / 500
     overwrites = {new: old for old, new in problem.overwritten_by.items() if problem.bytes[old] > negligible / 50}

@@ -26,6 +26,7 @@ NOT_INLINEABLE = (("mhlo.frontend_attributes", '{inlineable = "false"}'),)
 STAGE_PREFIX = "planned_stage_"
 _LARGEST_COPIED_CONSTANT = 1024
 Values = dict[SSAValue, SSAValue]
+Staged = Mapping[Block, tuple[Problem, Sequence[Sequence[Task]]]]
 
 
 class Stage(NamedTuple):
@@ -35,9 +36,9 @@ class Stage(NamedTuple):
     """What it writes for later stages, or as a result."""
 
 
-def write_module(module: ModuleOp, plans: Mapping[Block, tuple[Problem, Sequence[Sequence[Task]]]]) -> Module:
-    """A copy of `module` in which the blocks of `plans` run in those stages."""
-    writer = _ModuleWriter(module, plans)
+def write_module(module: ModuleOp, staged: Staged) -> Module:
+    """A copy of `module` in which each block of `staged` runs in the stages given for it."""
+    writer = _ModuleWriter(module, staged)
     copies = [writer.copy(op, {}) for op in ops_of(module.body.block)]
     return Module([*copies, *writer.functions], module.attributes)
 
@@ -49,14 +50,14 @@ def replace_contents(module: ModuleOp, source: ModuleOp) -> None:
 
 
 class _ModuleWriter:
-    def __init__(self, module: ModuleOp, plans: Mapping[Block, tuple[Problem, Sequence[Sequence[Task]]]]) -> None:
-        self.plans, self.graph = plans, graph_of(module)
+    def __init__(self, module: ModuleOp, staged: Staged) -> None:
+        self.staged, self.graph = staged, graph_of(module)
         self.functions: list[FuncOp] = []
         taken = functions_of(module)
         self.names = (name for name in (f"{STAGE_PREFIX}{number}" for number in count()) if name not in taken)
 
     def copy(self, op: Operation, mapping: Values) -> Operation:
-        if not any(region.block in self.plans for region in op.regions):
+        if not any(region.block in self.staged for region in op.regions):
             return copy_op(op, mapping)  # type: ignore[no-any-return]
         regions = [Region(self.copy_block(region.block, dict(mapping))) for region in op.regions]
         operands, types = [mapping[value] for value in operands_of(op)], [value.type for value in op.results]
@@ -69,8 +70,8 @@ class _ModuleWriter:
         for old, new in zip(block.args, copy.args, strict=True):
             mapping[old] = new
             set_name(new, old.name_hint)
-        if block in self.plans:
-            problem, stages = self.plans[block]
+        if block in self.staged:
+            problem, stages = self.staged[block]
             _BlockWriter(self, problem, copy, mapping).write(stages)
         else:
             for op in ops_of(block):
@@ -107,7 +108,7 @@ class _BlockWriter:
         return all(_is_index(graph.values[buffer]) for buffer in (*task.inputs, *task.outputs))
 
     def with_ports(self, groups: Sequence[Sequence[Task]]) -> Iterator[Stage]:
-        """Last first."""
+        """The stages of `groups` with the buffers that enter and leave each, the last stage first."""
         needed = set(self.graph.results)
         for tasks in filter(None, reversed(groups)):
             written = dict.fromkeys(buffer for task in tasks for buffer in task.outputs)

@@ -62,5 +62,7 @@ def test_the_examples_for_extending(cli):
     write("a.mlir", SQUARE)
     assert "lazy.multiply %x, %x" in cli("opt", "a.mlir", "--load", "powers.py", "-p", "with-squares").out
     assert "lazy.square" in cli("opt", "a.mlir", "-p", "expand-squares{least_size=65}").out
+    counted = cli("run", "a.mlir", "--load", "figures.py", "-p", "count-figures,default", "--statistics").err
+    assert "512  peak bytes on the cpu" in counted and "microseconds" in counted
     status, _, err = cli("opt", "a.mlir", "--load", "analyse.py")
     assert status == 0 and err.startswith(str(2 * 2 * 32 * 64 * 64 + 2 * 32 * 64 + 2 * 64 * 64)), err

@@ -1,6 +1,7 @@
 """What the manager gives a pass, and what it does around one."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import jaxlib
 import numpy as np
@@ -56,9 +57,10 @@ def first(module, record):
     return next(op for op in walk(module) if isinstance(op, record))
 
 
-def test_each_file_in_passes_is_a_pass_of_its_name():
+def test_each_file_in_passes_is_a_pass_of_its_name_and_has_a_lit_test():
     assert [built_in_pass(name).name for name in BUILT_IN] == list(BUILT_IN)
-    assert {"fit-memory", "cse"} <= set(BUILT_IN)
+    tested = {path.stem for path in (Path(__file__).parents[1] / "lit/passes").glob("*.mlir")}
+    assert {"fit-memory", "cse"} <= set(BUILT_IN) <= tested
 
 
 def test_a_pass_sees_the_target_wherever_it_runs():

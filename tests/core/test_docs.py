@@ -91,3 +91,8 @@ def test_links_between_pages_exist():
     for page in map(ROOT.joinpath, PAGES):
         for target in re.findall(r"\]\(([\w./-]+\.(?:md|png|svg))", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 20 and [path for path in paths if not (ROOT / path).exists()] == []

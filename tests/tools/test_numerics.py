@@ -44,6 +44,18 @@ def test_it_names_the_pass_and_the_first_value_and_the_reproducer_replays_it(cli
     assert headline in cli("run", *err.splitlines()[-1].split()[1:]).err
 
 
+def test_a_pass_that_runs_others_is_checked_from_its_own_input(cli):
+    rewrite = f"""
+from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.framework.requests import run_nested
+{SUBTRACT_TO_ADD}
+if op.name == "lazy.return":
+    run_nested(op.get_toplevel_object(), [DeadCodeElimination()])
+"""
+    status, _, err = verify(cli, STEP, rewrite, pipeline="infer-shapes,mine")
+    assert status == 1 and "the pass mine changes result 0" in err
+
+
 def test_swapped_operands_are_blamed_on_their_op(cli):
     err = verify(
         cli, STEP, "if op.name in ('lazy.subtract', 'lazy.multiply'):\n    op.operands = op.operands[::-1]"

@@ -147,7 +147,9 @@ def test_the_command(cli):
     entries = json.loads(cli("run", write("a.mlir", STEP), "--profile", "--report", "json").out)["profile"]
     assert all(entry["name"].startswith("lazy.") and entry["seconds"] > 0 for entry in entries)
     assert {entry["position"] for entry in entries} >= {"a.mlir:4:8", "a.mlir:5:8"}
-    assert "time by line" in cli("run", "a.mlir", "--profile").out
+    assert "time by line" in cli("run", write("<b>.mlir", STEP), "--profile", "--html", "page.html").out
+    section = Path("page.html").read_text().partition('<section id="time">')[2].partition("</section>")[0]
+    assert "&lt;b&gt;.mlir:4" in section and "<b>" not in section
     assert cli("run", "a.mlir", "--profile", "--compile-only").status == 2
 
 

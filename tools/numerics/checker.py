@@ -49,15 +49,17 @@ class NumericsChecker(Observer):
         self.runner: Callable[[Snapshot], Runner] = cache(self._new_runner)
         self.known: tuple[bytes, dict[Trial, _Outcome]] = (b"", {})
         self.is_whole = False
+        # A pass may run others, so several can be under way.
+        self.inputs_of: dict[PassRun, Snapshot] = {}
 
     def before(self, run: PassRun) -> None:
         if run.pass_ is not None:
-            self.old = Snapshot(run.module)
+            self.inputs_of[run] = Snapshot(run.module)
 
     def after(self, run: PassRun) -> None:
         if run.pass_ is None:
             return
-        old, new = self.old, Snapshot(run.module)
+        old, new = self.inputs_of.pop(run), Snapshot(run.module)
         try:
             _check_signature(old, new)
             verdict = "the same ops" if old.code == new.code else self._compare(old, new)

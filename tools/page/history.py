@@ -52,23 +52,26 @@ class History(Observer):
         self.title = title
         self.entries: list[Entry] = []
         self.latest: _Version | None = None
+        # A pass may run others, so several can be under way.
+        self.inputs_of: dict[PassRun, _Version] = {}
 
-    def start(self, module: ModuleOp) -> None:
-        # A planner that tries again goes back to a copy.
+    def start(self, module: ModuleOp) -> _Version:
+        """Note the module that a pass is about to change. A pass may run others on a copy."""
         if self.latest is None or self.latest.module is not module:
             self.latest = self._version(module)
         if not self.entries:
             self.entries.append(Entry("input", None, self.latest.figures, Counter(), _all_kept(self.latest.lines)))
+        return self.latest
 
     def before(self, run: PassRun) -> None:
-        self.start(run.module)
+        self.inputs_of[run] = self.start(run.module)
 
     def after(self, run: PassRun) -> None:
+        old = self.inputs_of.pop(run)
         if run.stablehlo is not None:
             self.entries.append(Entry(run.name, run.seconds, None, run.counters, _all_kept(_lines(run.stablehlo))))
             return
-        old, new = self.latest, self._version(run.module)
-        assert old is not None
+        new = self._version(run.module)
         rows = None if old.lines == new.lines else list(_changes(old, new))
         self.entries.append(Entry(run.name, run.seconds, new.figures, run.counters, rows, old.figures))
         self.latest = new

@@ -22,7 +22,13 @@ config = types.SimpleNamespace(name="<unnamed>", environment={}, substitutions=[
 GIVEN = {
     "docs/extending.md": LIT_CONFIG,
     "docs/tutorial.md": LIT_CONFIG,
-    "docs/pytorch.md": "import jax.numpy as jnp\nfrom lazyhlo.frontend.torch.aten.table import rule",
+    "docs/pytorch.md": """
+import jax.numpy as jnp
+from lazyhlo.frontend.torch.aten import table
+def rule(name):
+    table.RULES.pop(name, None)
+    return table.rule(name)
+""",
     "docs/memory-budget.md": """
 import jax, numpy as np, lazyhlo
 graph = lazyhlo.parse(jax.jit(lambda *state: [w * 2 for w in state]).lower(*np.ones((451, 2), np.float32)).as_text())

@@ -99,6 +99,24 @@ def test_convolutions_keep_their_lines_although_xla_forgets_them():
     assert all(entry.position for entry in profile.entries)
 
 
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [
+        (
+            jax.grad(lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (2, 2), (2, 2), "VALID").sum()),
+            "select_and_scatter",
+        ),
+        (lambda x: jnp.cumsum(x, 0), "reduce_window"),
+        (lambda x: jnp.fft.fft(x), "fft"),
+        (lambda x: x.sum(), "reduce"),
+    ],
+)
+def test_ops_that_xla_rewrites_are_found_again(function, op):
+    profile, executable = profiled(function, X)
+    assert entries_of(profile, f"lazy.{op}")
+    assert sum(entry.flops for entry in profile.entries) == pytest.approx(flops(executable.graph), rel=0.01)
+
+
 def test_a_fusion_counts_under_its_dearest_op_and_a_shared_function_for_each_call():
     square = jax.jit(lambda x: x @ x)
     profile, _ = profiled(lambda x: jnp.sin(square(square(x))) + 1, X)

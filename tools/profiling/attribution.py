@@ -1,7 +1,8 @@
 """Which op of the program each of XLA's instructions works for, and how many flops it does."""
 
+import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,7 +15,17 @@ from lazyhlo.passes.analysis.cost import Costs
 from lazyhlo.tools.profiling.hlo import Instruction
 from lazyhlo.tools.profiling.timeline import enclosing
 
-_PRODUCTS = ("convolution", "dot")
+# The dear opcodes of XLA, and the ops that it makes each from.
+_MADE_FROM = {
+    "convolution": ("convolution",),
+    "dot": ("dot_general", "dot", "convolution"),
+    "fft": ("fft",),
+    "gather": ("gather",),
+    "reduce": ("reduce",),
+    "reduce-window": ("reduce_window", "select_and_scatter", "reduce"),
+    "scatter": ("scatter", "select_and_scatter"),
+    "sort": ("sort", "top_k"),
+}
 # XLA puts these round an op that it rewrites, and gives them that op's line. They do none of its arithmetic.
 _MOVES = frozenset(
     ("bitcast", "broadcast", "concatenate", "constant", "copy", "get-tuple-element", "pad", "reshape", "reverse")
@@ -35,6 +46,15 @@ class Work(NamedTuple):
     bytes: float
 
 
+class _Candidate(NamedTuple):
+    """An op that an instruction may have come from, with the numbers of elements that it gives and takes."""
+
+    op: LazyOp
+    line: int
+    result: int
+    operands: list[int]
+
+
 def attribute(
     module: ModuleOp, instructions: Mapping[str, Instruction], calls: Mapping[Instruction, float]
 ) -> dict[Instruction, Work]:
@@ -42,7 +62,7 @@ def attribute(
     op_at = {_line(op): op for op in walk(module) if isinstance(op, LazyOp) and not op.callee}
     flops, copies = Costs(module).of_op, _copies(module)
     sources = {each: op_at[each.line] for each in instructions.values() if each.line in op_at and not each.is_fused}
-    _find_lost_products(instructions, list(op_at.values()), sources)
+    _find_lost_ops(instructions, op_at.values(), sources)
 
     def does_its_op(part: Instruction) -> bool:
         if isinstance(sources.get(part), ops.WhileOp | ops.IfOp | ops.CaseOp):
@@ -135,31 +155,45 @@ def _nearest_op(instruction: Instruction, sources: Mapping[Instruction, LazyOp])
     return next(filter(None, (*products, *own, *beside)), None)
 
 
-def _find_lost_products(
-    instructions: Mapping[str, Instruction], program: list[LazyOp], sources: dict[Instruction, LazyOp]
+def _find_lost_ops(
+    instructions: Mapping[str, Instruction], program: Iterable[LazyOp], sources: dict[Instruction, LazyOp]
 ) -> None:
-    """Add to `sources` the products that lost their line, as every convolution does whose layout XLA changes.
+    """Add to `sources` the dear instructions that lost their line, as a convolution does whose layout XLA changes.
 
-    Each is the op with results of its size that best fits its operands, and stands between its neighbours' ops.
+    Each gets the op of a fitting kind that best matches its sizes, and that stands between its neighbours' ops.
     """
-    products = [each for each in instructions.values() if each.opcode in _PRODUCTS]
-    taken = Counter(sources[each] for each in products if each in sources)
-    by_size: dict[int, list[LazyOp]] = {}
+    dear = [each for each in instructions.values() if each.opcode in _MADE_FROM]
+    taken = Counter((sources[each], each.opcode) for each in dear if each in sources)
+    kinds = {name for names in _MADE_FROM.values() for name in names}
+    candidates: dict[tuple[str, int], list[_Candidate]] = {}
     for op in program:
-        if isinstance(op, ops.ConvolutionOp | ops.DotGeneralOp | ops.DotOp):
-            by_size.setdefault(tensor_of(op.result).size, []).append(op)
-    for product in [each for each in products if each not in sources and each.elements in by_size]:
-        after = max(map(_line, _reached(product, _inputs, sources)), default=0)
-        before = min(map(_line, _reached(product, _outputs, sources)), default=after)
-        sizes = {operand.elements for operand in product.operands}
-        misfits = {
-            op: (
-                taken[op],
-                sum(tensor_of(operand).size not in sizes for operand in operands_of(op)),
-                not after < _line(op) < before,
-                abs(_line(op) - after),
-            )
-            for op in by_size[product.elements]
-        }
-        sources[product] = min(misfits, key=misfits.__getitem__)
-        taken[sources[product]] += 1
+        if (name := op.name.removeprefix("lazy.")) in kinds:
+            result = sum(tensor_of(value).size for value in op.results)
+            candidate = _Candidate(op, _line(op), result, [tensor_of(value).size for value in operands_of(op)])
+            for size in {result, *candidate.operands} - {1}:
+                candidates.setdefault((name, size), []).append(candidate)
+
+    def rivals(instruction: Instruction, sizes: Iterable[int]) -> list[_Candidate]:
+        names = _MADE_FROM[instruction.opcode]
+        return [rival for size in sizes for name in names for rival in candidates.get((name, size), ())]
+
+    def match(instruction: Instruction) -> None:
+        after = max(map(_line, _reached(instruction, _inputs, sources)), default=0)
+        before = min(map(_line, _reached(instruction, _outputs, sources)), default=sys.maxsize)
+        sizes = {operand.elements for operand in instruction.operands}
+
+        def misfit(rival: _Candidate) -> tuple[int, ...]:
+            # XLA cuts a long reduction into steps, of which only the last keeps the line.
+            uses = 0 if rival.line == before and rival.op.name == "lazy.reduce" else taken[rival.op, instruction.opcode]
+            unlike = (rival.result != instruction.elements) + sum(size not in sizes for size in rival.operands)
+            return uses, unlike, not after < rival.line <= before, abs(rival.line - after)
+
+        if best := min(rivals(instruction, {instruction.elements, *sizes}), key=misfit, default=None):
+            sources[instruction] = best.op
+            taken[best.op, instruction.opcode] += 1
+
+    def changed_size(instruction: Instruction) -> bool:
+        return all(rival.result != instruction.elements for rival in rivals(instruction, [instruction.elements]))
+
+    for instruction in sorted((each for each in dear if each not in sources), key=changed_size):
+        match(instruction)

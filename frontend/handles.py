@@ -71,7 +71,7 @@ class Handle:
     @property
     def memory_kind(self) -> str:
         """The memory space that the tensor lives in, or will be created in."""
-        return relocation.memory_kind_of(self._node)
+        return self._node.origin.space
 
     @property
     def sharding(self) -> Any:

@@ -10,14 +10,12 @@ from xdsl.context import Context
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error
-from lazyhlo.ir.module import Module, copy_module
 from lazyhlo.ir.partitioning import meshes_of
 from lazyhlo.ir.types import Tensor
 from lazyhlo.lowering.reading.importer import import_mlir
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.inline import Inline
 from lazyhlo.runtime.host_transfers import mark_transfers
-from lazyhlo.runtime.lazy.configuration import current_settings
 from lazyhlo.runtime.lazy.fragments import Body, Fragment
 from lazyhlo.runtime.targets import keep_libtpu_offline
 
@@ -99,7 +97,3 @@ def _call_back(callback: Callable[..., Any], x64: bool, *arguments: Any) -> Any:
     """Call with x64 as it was at the trace. JAX narrows what passes through by the setting at the call."""
     with jax.enable_x64(x64), jax_adapter.explicit_64_bits():
         return callback(*arguments)
-
-
-def graph_of_function(function: Callable[..., Any], types: Sequence[Tensor]) -> Module:
-    return copy_module(trace(function, types).body(current_settings().platform).module)

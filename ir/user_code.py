@@ -3,13 +3,13 @@
 import sys
 from types import CodeType, FrameType
 
-from lazyhlo.ir.caches import memoised
+from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Position
 
 _LIBRARIES = {"lazyhlo", "xdsl", "numpy", "ml_dtypes", "networkx", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
+_MODULES = Cache[bool](4096)
 
 
-@memoised(4096)
 def is_library(module_name: str | None) -> bool:
     """Whether the module is part of lazyhlo or of what that builds on. Code that belongs to no module is the user's."""
     return str(module_name).partition(".")[0] in _LIBRARIES
@@ -17,9 +17,15 @@ def is_library(module_name: str | None) -> bool:
 
 def user_frame(frame: FrameType) -> FrameType:
     """The innermost frame from `frame` outwards that runs the user's code, or else the outermost."""
-    while is_library(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+    known = _MODULES.entries  # Every recorded op comes here, and a call for each frame would show.
+    while True:
+        try:
+            skips = known[frame.f_globals["__name__"]]
+        except KeyError:
+            skips = _MODULES.put(name := frame.f_globals.get("__name__"), is_library(name))
+        if not skips or (caller := frame.f_back) is None:
+            return frame
         frame = caller
-    return frame
 
 
 def running_line() -> Position:

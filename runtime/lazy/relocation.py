@@ -26,10 +26,6 @@ from lazyhlo.runtime.meshes import from_jax_mesh, from_named_sharding
 from lazyhlo.runtime.targets import as_target
 
 
-def memory_kind_of(node: Node) -> str:
-    return node.origin.space
-
-
 def moved(node: Node, space: str) -> Node:
     as_target(current_settings().target).check_space(space)
     return node if node.origin.space == space else put_on_tape(_transfer(node.type, space), node)

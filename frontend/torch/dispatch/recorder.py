@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from lazyhlo.frontend import tracing
 from lazyhlo.frontend.torch.aten.table import Spec
-from lazyhlo.ir.module import Module
+from lazyhlo.ir.module import Module, copy_module
+from lazyhlo.runtime.lazy.configuration import current_settings
 from lazyhlo.runtime.lazy.inputs import scalar, upload
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Node
@@ -29,12 +30,13 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Traced:
-    fragment = tracing.trace(function, [tracing.type_of_spec(spec) for spec in types], name)
+    fragment = tracing.trace(function, list(map(tracing.type_of_spec, types)), name)
     return Traced(functools.partial(put_on_tape, fragment), functools.partial(put_all_on_tape, fragment))
 
 
 def graph_of(function: Callable[..., Any], types: Sequence[Spec]) -> Module:
-    return tracing.graph_of_function(function, [tracing.type_of_spec(spec) for spec in types])
+    fragment = tracing.trace(function, list(map(tracing.type_of_spec, types)))
+    return copy_module(fragment.body(current_settings().platform).module)
 
 
 def count_fallback() -> None:

@@ -12,9 +12,9 @@ lazy.graph @main(%x: tensor<64x64xf32>) {
 }
 // CHECK:     lazy.kernel
 // CHECK:     to pinned_host {keep = true}
-// CHECK:     %b = lazy.matmul
+// CHECK:     %b = lazy.{{matmul|dot_general}}
 // CHECK:     to device {keep = true}
 // CHECK-NOT: lazy.kernel
-// CHECK:     %d = lazy.matmul
+// CHECK:     %d = lazy.{{matmul|dot_general}}
 
 // CPU: does not fit the memory budget

@@ -15,10 +15,10 @@ from xdsl.passes import ModulePass
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error
-from lazyhlo.ir.module import callees_first, copy_op, functions_of, graph_of, walk
+from lazyhlo.ir.module import callees_first, copy_op, functions_of, walk
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
-from lazyhlo.passes.framework.rewriting import keeping_result_spaces, sweep
+from lazyhlo.passes.framework.rewriting import sweep
 from lazyhlo.passes.framework.statistics import count
 
 # Nested calls can double a program at each level.
@@ -52,9 +52,8 @@ class Inline(ModulePass):
             if sizes[function.sym_name] > MAX_INLINED_OPS:
                 message = f"inlining would give @{function.sym_name} more than {MAX_INLINED_OPS:,} ops"
                 raise Error(message, position_of(function))
-        with keeping_result_spaces(graph_of(op)):
-            for function in order:
-                count("calls inlined", sweep(function.body, expand))
+        for function in order:
+            count("calls inlined", sweep(function.body, expand))
 
 
 def _is_plain_call(op: LazyOp) -> bool:

@@ -16,8 +16,9 @@ from lazyhlo.passes.canonicalize import Canonicalize
 from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.framework.outside_code import describe_failure
-from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, find, known_names
+from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, PLAIN, find, known_names
 from lazyhlo.passes.infer_shapes import InferShapes
+from lazyhlo.passes.optimize import Optimize
 from lazyhlo.passes.place_memory import PlaceMemory
 from lazyhlo.passes.tuplify_params import TuplifyParams
 
@@ -26,10 +27,13 @@ DEFAULT_PASSES: tuple[ModulePass, ...] = (
     Canonicalize(),  # It makes more ops equal, so it comes before cse.
     CommonSubexpressionElimination(),
     DeadCodeElimination(),  # It sweeps up after both, so that no transfer is inserted for a dead op.
+    Optimize(),
     PlaceMemory(),  # An alias needs the memory space of each result.
     AliasBuffers(),
     TuplifyParams(),  # It only changes how the finished signature is passed.
 )
+PLAIN_PASSES = tuple(pass_ for pass_ in DEFAULT_PASSES if not isinstance(pass_, Optimize))
+_NAMED = {DEFAULT: DEFAULT_PASSES, PLAIN: PLAIN_PASSES}
 
 # xDSL's lexer refuses spaces between passes, and a size such as 1.5GiB without quotes.
 _TO_MEND = re.compile(r'"(?:[^"\\]|\\.)*"|(?P<comma>\s*,\s*)|(?<==)(?P<size>[0-9]+\.[0-9]+[A-Za-z]+)(?=[\s}])')
@@ -70,7 +74,7 @@ def show_pass(pass_: ModulePass) -> str:
 
 
 def check_pass_name(name: str) -> None:
-    meaning = DEFAULT_PASSES if name == DEFAULT else None if name == LOWERING else find(name)
+    meaning = None if name == LOWERING else _NAMED.get(name) or find(name)
     if meaning is not None and not _is_pass_class(meaning):
         raise UsageError(f"'{name}' is a pipeline; name one of its passes")
     if meaning is None and name != LOWERING:
@@ -110,7 +114,7 @@ def _mend(match: re.Match[str]) -> str:
 
 
 def _expand(spec: ArgSpec, within: tuple[str, ...]) -> list[ModulePass | None]:
-    meaning = {LOWERING: Pipeline((), lowers=True), DEFAULT: DEFAULT_PASSES}.get(spec.name) or find(spec.name)
+    meaning = {LOWERING: Pipeline((), lowers=True), **_NAMED}.get(spec.name) or find(spec.name)
     if meaning is None or _is_pass_class(meaning):
         check_pass_name(spec.name)
         return [_instantiate(meaning, spec)]

@@ -16,6 +16,7 @@ from lazyhlo.ir.ops.dot import *
 from lazyhlo.ir.ops.dynamic import *
 from lazyhlo.ir.ops.elementwise import *
 from lazyhlo.ir.ops.fft import *
+from lazyhlo.ir.ops.fusion import *
 from lazyhlo.ir.ops.futures import *
 from lazyhlo.ir.ops.indexing import *
 from lazyhlo.ir.ops.kernel import *

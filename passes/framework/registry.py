@@ -24,7 +24,7 @@ from lazyhlo.passes.framework.outside_code import describe_failure, source_file
 
 ENTRY_POINT_GROUP = "lazyhlo.plugins"
 LOWERING = "lower-to-stablehlo"
-DEFAULT = "default"
+DEFAULT, PLAIN = "default", "plain"
 
 _NAME = re.compile(r"[A-Za-z0-9_-]*[A-Za-z_][A-Za-z0-9_-]*")
 _BUILT_IN_RECORDS = {name: record for name, record in RECORDS.items() if is_library(record.__module__)}
@@ -144,7 +144,7 @@ def _register(values: Iterable[Any], pipelines: Any, file: str) -> None:
     for name, value, origin in found:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise Error(f"{origin} uses the name {name!r}, but a pipeline can spell only letters, digits, - and _")
-        if name in (*BUILT_IN, LOWERING, DEFAULT):
+        if name in (*BUILT_IN, LOWERING, DEFAULT, PLAIN):
             raise Error(f"{origin} defines '{name}', which lazyhlo has; give it another name")
         earlier, earlier_origin = added.get(name) or _outside.get(name) or (value, origin)
         if earlier is not value and (name in added or earlier_origin != origin):

@@ -4,17 +4,13 @@ xDSL rebuilds an op's whole operand tuple for each use that it replaces, which i
 training step. Here each op's operands are set once, when the sweep reaches it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.ir.result_spaces import stated_space
 from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, ops_of, replace_operands
 
 # Gives the values that replace the op's results, or None to keep the op.
@@ -48,18 +44,6 @@ def _keep(op: LazyOp) -> None:
 def has_fixed_regions(op: LazyOp) -> bool:
     """Whether the op may depend on which ops its regions hold, and not only on what they compute."""
     return isinstance(op, ops.OpaqueOp | ops.AsyncStartOp)
-
-
-@contextmanager
-def keeping_result_spaces(graph: GraphOp) -> Iterator[None]:
-    """A result that names no space has that of its value, so it would move if a host value came to stand in for it."""
-    spaces = [stated_space(value, graph) for value in graph.returned]
-    yield
-    ports = tuple(
-        port if port.memory or stated_space(value, graph) == space else replace(port, memory=space)
-        for port, value, space in zip(graph.signature.results, graph.returned, spaces, strict=True)
-    )
-    graph.update_signature(results=ports)
 
 
 def insert_before(anchor: LazyOp, record: type[LazyOp], *operands: SSAValue, **fields: Any) -> Sequence[SSAValue]:

@@ -7,7 +7,7 @@ from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.xdsl_adapter import erase_op
-from lazyhlo.passes.guards.editing import builder_before
+from lazyhlo.passes.framework.building import Build
 
 # XLA looks at this many bits of an integer exponent.
 _EXPONENT_BITS = 6
@@ -21,7 +21,7 @@ def avoid_the_origin(module: ModuleOp) -> int:
     """`atan2(0, 0)` of constants is folded to NaN. The angle is the same with an infinity of the sign of x."""
     angles = _of_kind(module, ops.Atan2Op, dtypes.FLOAT)
     for op in angles:
-        build, (y, x) = builder_before(op), op.operands
+        build, (y, x) = Build(op), op.operands
         at_origin = build(ops.AndOp, *(build(ops.CompareOp, side, 0, comparison_direction="EQ") for side in (y, x)))
         op.operands[1] = build(ops.SelectOp, at_origin, build(ops.DivideOp, 1, x), x)
     return len(angles)
@@ -31,7 +31,7 @@ def clear_the_sign_of_zero(module: ModuleOp) -> int:
     """`x + 0.0` is folded to x, so the other operand loses its -0.0 beforehand."""
     sums = [op for op in _of_kind(module, ops.AddOp, dtypes.FLOAT) if any(map(_is_positive_zero, op.operands))]
     for op in sums:
-        build, place = builder_before(op), int(_is_positive_zero(op.operands[0]))
+        build, place = Build(op), int(_is_positive_zero(op.operands[0]))
         x = op.operands[place]
         op.operands[place] = build(ops.SelectOp, build(ops.CompareOp, x, 0, comparison_direction="EQ"), 0, x)
     return len(sums)
@@ -48,7 +48,7 @@ def raise_by_digits(module: ModuleOp) -> int:
     """An integer power becomes a product, with one factor for each digit of the exponent in base 64."""
     powers = _of_kind(module, ops.PowerOp, frozenset(name for name in dtypes.INTEGER if dtypes.BITS[name] >= 8))
     for op in powers:
-        build, (base, exponent) = builder_before(op), op.operands
+        build, (base, exponent) = Build(op), op.operands
         # The lowest digit's factor is right as it is, and so is the result for a negative exponent.
         result, rest = build(ops.PowerOp, base, exponent), build(ops.MaximumOp, exponent, 0)
         for _ in range(_EXPONENT_BITS, dtypes.BITS[tensor_of(base).dtype], _EXPONENT_BITS):
@@ -64,7 +64,7 @@ def unpack_at_run_time(module: ModuleOp) -> int:
     """Folding a bitcast takes each element that is narrower than a byte to fill one."""
     casts = [op for op in walk(module) if type(op) is ops.BitcastConvertOp and _packs(op)]
     for op in casts:
-        op.operands = [builder_before(op)(ops.OptimizationBarrierOp, *op.operands)]
+        op.operands = [Build(op)(ops.OptimizationBarrierOp, *op.operands)]
     return len(casts)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from lazyhlo.passes.guards import arithmetic, buffers, calls, convolutions, indices, loops, sorting
+from lazyhlo.passes.guards import arithmetic, buffers, calls, convolutions, editing, indices, loops, simplifier, sorting
 
 Version = tuple[int, ...]
 DISABLED_PASSES = "xla_disable_hlo_passes"
@@ -25,10 +25,10 @@ class Fault(NamedTuple):
 
 
 FAULTS = (
-    Fault("simplifier", None, convolutions.slide_the_smaller, option=(DISABLED_PASSES, "algsimp")),
+    Fault("simplifier", None, simplifier.stand_in, option=(DISABLED_PASSES, "algsimp")),
     Fault(
         "library-reductions",
-        (0, 12, 2),
+        None,
         option=(_LIBRARY_FUSIONS, "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"),
     ),
     Fault("deep-calls", None, calls.flatten_deep_calls),
@@ -45,6 +45,7 @@ FAULTS = (
     Fault("two-bit-sort", None, sorting.sort_whole_bytes),
     Fault("overlapping-update", (0, 12, 2), buffers.finish_updates_first),
     Fault("shared-scatter-operand", None, buffers.separate_scatter_operands),
+    Fault("dropped-barrier", (0, 11, 2), editing.store_materialized),
 )
 
 

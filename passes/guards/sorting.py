@@ -8,7 +8,8 @@ from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.xdsl_adapter import set_type
-from lazyhlo.passes.guards.editing import builder_before, hide_verdict
+from lazyhlo.passes.framework.building import Build
+from lazyhlo.passes.guards.editing import hide_verdict
 
 
 def keep_equal_zeros(module: ModuleOp) -> int:
@@ -32,12 +33,12 @@ def sort_whole_bytes(module: ModuleOp) -> int:
     for op in walk(module):
         for place, operand in enumerate(op.operands if type(op) is ops.SortOp else ()):
             if dtypes.BITS[narrow := tensor_of(operand).dtype] == 2:
-                op.operands[place] = builder_before(op)(ops.ConvertOp, operand, dtype="i8")
+                op.operands[place] = Build(op)(ops.ConvertOp, operand, dtype="i8")
                 for value in (*op.regions[0].block.args[2 * place : 2 * place + 2], op.results[place]):
                     uses = list(value.uses)
                     set_type(value, tensor_of(value).with_dtype("i8").attr)
                     anchor = op.next_op if value.owner is op else op.regions[0].block.first_op
-                    restored = builder_before(anchor)(ops.ConvertOp, value, dtype=narrow)
+                    restored = Build(anchor)(ops.ConvertOp, value, dtype=narrow)
                     for use in uses:
                         use.operation.operands[use.index] = restored
                 widened += 1

@@ -46,6 +46,10 @@ def _signed(x: Array) -> Array:
     return x.view(f"i{x.itemsize}")
 
 
+def _unsigned(x: Array) -> Array:
+    return x.view(f"u{x.itemsize}")
+
+
 def _broadcast(attrs: Attrs, x: Array) -> Array:
     axes = attrs.broadcast_dimensions
     added = [axis for axis in range(len(attrs.shape)) if axis not in axes]
@@ -222,6 +226,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "divide": _divide,
     "remainder": lambda x, y: np.where(y == 0, x, np.fmod(x, y)) if _is_integer(x) else np.fmod(x, y),
     "negate": np.negative,
+    "shift_left": lambda x, y: _unsigned(x) << _unsigned(y),
+    "shift_right_logical": lambda x, y: _unsigned(x) >> _unsigned(y),
     "exponential": np.exp,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "round_nearest_even": np.rint,

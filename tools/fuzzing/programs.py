@@ -27,20 +27,19 @@ class Recipe:
     has_gradients: bool
     is_donated: bool
     special: float | None
-    """A value such as NaN, to put into some of the inputs."""
+    """NaN or an infinity, to put into some of the inputs."""
 
     @staticmethod
     def of(seed: int) -> "Recipe":
         draw = random.Random(seed)
         chosen = draw.choices(list(steps.WEIGHTS), list(steps.WEIGHTS.values()), k=draw.randint(2, 8))
         has_gradients, is_donated = draw.random() < 0.35, draw.random() < 0.5
-        # XLA may skip a convolution's padding, where the specification multiplies it by NaN.
-        is_special = draw.random() < 0.25 and steps.convolve not in chosen
+        special = draw.choice((np.nan, np.nan, np.inf, -np.inf)) if draw.random() < 0.3 else None
         links = tuple((step, draw.getrandbits(32)) for step in chosen)
-        return Recipe(seed, links, has_gradients, is_donated, np.nan if is_special else None)
+        return Recipe(seed, links, has_gradients, is_donated, special)
 
     def __str__(self) -> str:
-        traits = {"gradients": self.has_gradients, "donated": self.is_donated, "NaN": self.special is not None}
+        traits = {"gradients": self.has_gradients, "donated": self.is_donated, str(self.special): bool(self.special)}
         chain = " > ".join(step.__name__ for step, _ in self.links)
         return ", ".join([f"seed {self.seed}: {chain}", *(name for name, holds in traits.items() if holds)])
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -26,6 +27,7 @@ def unary(draw: Draws, x: Array) -> Array:
     functions = [lax.neg, jnp.abs, jnp.sign, lambda x: x * x, lambda x: jnp.maximum(x, 0), lambda x: jnp.clip(x, 0, 2)]
     if _is_float(x):
         functions += [jnp.tanh, lambda x: jnp.exp(-abs(x)), lambda x: jnp.sqrt(x * x + 1), lambda x: jnp.floor(x / 2)]
+        functions += [lambda x: lax.pow(x, jnp.full_like(x, draw.choice((2, 3))))]
     else:
         functions += [lambda x: x % 5, lambda x: x // 4, lambda x: lax.rem(x, jnp.full_like(x, 8)), lambda x: x * 37]
     return draw.choice(functions)(x)
@@ -111,6 +113,9 @@ def pool(draw: Draws, x: Array) -> Array:
         for axis, size in enumerate(x.shape)
     ]
     taps, strides, spreads, dilations, padding = zip(*windows, strict=True)
+    if is_sum and draw.chance(0.1):
+        whole = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+        return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, whole, whole, "VALID")
     if is_sum:
         return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, taps, strides, padding, spreads, dilations)
     # JAX has no gradient for a maximum with negative padding, or over a window that holds only padding.
@@ -217,7 +222,58 @@ def grow(draw: Draws, x: Array) -> Array:
 
 def sort(draw: Draws, x: Array) -> Array:
     """Only a small tensor: the oracle leaves it to the reference interpreter."""
-    return jnp.sort(x, draw.axis(x), descending=draw.chance(0.5)) if x.size <= 64 else x
+    while x.size > 64:
+        x = lax.slice_in_dim(x, 0, (max(x.shape) + 1) // 2, axis=x.shape.index(max(x.shape)))
+    axis = draw.axis(x)
+    ordered = draw.choice((jnp.sort, jnp.argsort))(x, axis, descending=draw.chance(0.5)).astype(x.dtype)
+    size = x.shape[axis]
+    length = draw.choice((size, draw.randint(1, size), (size + 2) // 3))
+    start = draw.choice((0, size - length))
+    return lax.slice_in_dim(ordered, start, start + length, axis=axis)
+
+
+def _matrix(draw: Draws, x: Array, width: int, most_rows: int) -> Array:
+    """Some of the elements of `x`, as rows of `width`."""
+    rows = min(-(-x.size // width), most_rows)
+    return jnp.pad(x.ravel(), (0, width), constant_values=1)[: rows * width].reshape(rows, width)
+
+
+def layers(draw: Draws, x: Array) -> Array:
+    """Products that share an operand, or that follow one another."""
+    width, hidden = draw.choice((3, 17, 64, 150)), draw.choice((1, 5, 40, 200))
+    x = _matrix(draw, x, width, 600)
+    if draw.chance(0.5):
+        return (x @ draw.input((width, hidden), x.dtype)) @ draw.input((hidden, draw.choice((1, 2, 7))), x.dtype)
+    parts = [x @ draw.input((width, min(hidden, 7)), x.dtype) for _ in range(draw.randint(2, 4))]
+    return sum(map(jnp.abs, parts[1:]), parts[0])
+
+
+def pass_messages(draw: Draws, x: Array) -> Array:
+    """A product with rows that are picked many times, as in a graph network."""
+    x, edges = _matrix(draw, x, 48, 100), draw.choice((1100, 1500))
+    ends = [x[draw.indices([edges], len(x)).astype(np.int32)] for _ in range(draw.randint(1, 2))]
+    messages = jnp.concatenate(ends, 1) @ draw.input((48 * len(ends), 65), x.dtype)
+    if draw.chance(0.3):
+        return messages
+    return jnp.zeros((len(x), 65), x.dtype).at[draw.indices([edges], len(x)).astype(np.int32)].add(messages)
+
+
+def recur(draw: Draws, x: Array) -> Array:
+    """A recurrent layer."""
+    trips, batch, width = draw.randint(4, 9), draw.choice((1, 2, 5)), draw.choice((3, 8, 13))
+    inputs = jnp.resize(x, (trips, batch, width))
+    by_input, by_state = (draw.input((width, width), x.dtype) for _ in range(2))
+
+    def cell(state: Array, row: Array) -> tuple[Array, Array]:
+        state = jnp.clip(row @ by_input + state @ by_state, -4, 5) * jnp.clip(row, -1, 1)
+        return state, state
+
+    return lax.scan(cell, inputs[0], inputs, reverse=draw.chance(0.3))[1]
+
+
+def drop_out(draw: Draws, x: Array) -> Array:
+    key = jax.random.wrap_key_data(draw.input([2], np.uint32), impl="threefry2x32")
+    return jnp.where(jax.random.bits(key, x.shape, np.uint32) % 4 > 0, x, 0)
 
 
 def _same_type(draw: Draws, x: Array) -> Array:
@@ -262,5 +318,5 @@ WEIGHTS: dict[Step, int] = {
     **dict.fromkeys([unary, reshape], 5),
     **dict.fromkeys([convolve, pool, pad, cut, update, transpose], 4),
     **dict.fromkeys([choose, convert, gather, scatter, shuffle, grow, control], 2),
-    **dict.fromkeys([divide, accumulate, sort], 1),
+    **dict.fromkeys([divide, accumulate, sort, layers, pass_messages, recur, drop_out], 1),
 }

@@ -1,0 +1,1 @@
+"""Rewrite rules, one family a file. `canonicalize` runs the exact families, and `optimize` all of them."""

@@ -1,0 +1,150 @@
+"""Slices, pads and other moves that cancel, or that a simpler one can do."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from lazyhlo.ir import ops
+from lazyhlo.ir.op import tensor_of
+from lazyhlo.passes.framework.building import Build, shape_of
+from lazyhlo.passes.framework.matching import is_all, made_by
+from lazyhlo.passes.framework.rules import Family
+from lazyhlo.passes.rewrites.folding import value_of
+
+family = Family()
+
+
+def ranges_of(op: ops.SliceOp) -> list[range]:
+    return list(map(range, op.start_indices, op.limit_indices, op.strides))
+
+
+@family.rule(ops.TransposeOp)
+def transpose_as_reshape(op: ops.TransposeOp, build: Build) -> SSAValue | None:
+    """A transpose that moves only dimensions of size 1 is a reshape."""
+    moved = [axis for axis in op.permutation if shape_of(op.operand)[axis] != 1]
+    return build.reshape(op.operand, shape_of(op.result)) if moved == sorted(moved) else None
+
+
+@family.rule(ops.ReverseOp)
+def join_reversals(op: ops.ReverseOp, build: Build) -> SSAValue | None:
+    """Two reversals are one, and reversing a dimension of size 1 does nothing."""
+    if inner := made_by(op.operand, ops.ReverseOp):
+        return build.reverse(inner.operand, set(op.dimensions) ^ set(inner.dimensions))
+    is_needed = op.dimensions and all(shape_of(op.operand)[axis] > 1 for axis in op.dimensions)
+    return None if is_needed else build.reverse(op.operand, op.dimensions)
+
+
+@family.rule(ops.SliceOp)
+def join_slices(op: ops.SliceOp, build: Build) -> SSAValue | None:
+    """Two slices are one."""
+    inner = made_by(op.operand, ops.SliceOp)
+    if not inner:
+        return None
+    pairs = zip(ranges_of(inner), ranges_of(op), strict=True)
+    return build.slice(
+        inner.operand, dict(enumerate(first[then.start : then.stop : then.step] for first, then in pairs))
+    )
+
+
+@family.rule(ops.SliceOp)
+def slice_before_reversing(op: ops.SliceOp, build: Build) -> SSAValue | None:
+    """A slice of a reversal is the reversal of a slice."""
+    inner = made_by(op.operand, ops.ReverseOp)
+    if not inner or not op.operand.has_one_use():
+        return None
+    kept = dict(enumerate(ranges_of(op)))
+    for axis in inner.dimensions:
+        wanted = kept[axis]
+        kept[axis] = range(shape_of(op.operand)[axis])[::-1][wanted.start : wanted.stop : wanted.step][::-1]
+    return build.reverse(build.slice(inner.operand, kept), inner.dimensions)
+
+
+@family.rule(ops.SliceOp)
+def slice_one_part(op: ops.SliceOp, build: Build) -> SSAValue | None:
+    """A slice that lies within one part of a concatenation reads that part."""
+    joined = made_by(op.operand, ops.ConcatenateOp)
+    if not joined or not tensor_of(op.result).size:
+        return None
+    kept, axis = dict(enumerate(ranges_of(op))), joined.dimension
+    for part in joined.operands:
+        wanted, size = kept[axis], shape_of(part)[axis]
+        if wanted[0] < size:
+            return build.slice(part, kept) if wanted[-1] < size else None
+        kept[axis] = range(wanted.start - size, wanted.stop - size, wanted.step)
+    return None
+
+
+@family.rule(ops.SliceOp)
+def slice_inside_padding(op: ops.SliceOp, build: Build) -> SSAValue | None:
+    """A slice that takes none of the padding reads the operand, if no other user needs the padded value."""
+    padded = made_by(op.operand, ops.PadOp)
+    if (
+        not padded
+        or any(padded.interior_padding)
+        or not all(_unpadded(use.operation, padded) for use in op.operand.uses)
+    ):
+        return None
+    return build.slice(padded.operand, _unpadded(op, padded))
+
+
+def _unpadded(user: Any, padded: ops.PadOp) -> dict[int, range]:
+    """What `user` reads of the operand of `padded`, if it is a slice that reads nothing else."""
+    if not isinstance(user, ops.SliceOp) or not tensor_of(user.result).size:
+        return {}
+    lows = padded.edge_padding_low
+    kept = [
+        range(each.start - low, each.stop - low, each.step) for each, low in zip(ranges_of(user), lows, strict=True)
+    ]
+    is_inside = all(each[0] >= 0 and each[-1] < size for each, size in zip(kept, shape_of(padded.operand), strict=True))
+    return dict(enumerate(kept)) if is_inside else {}
+
+
+@family.rule(ops.PadOp)
+def pad_as_slice(op: ops.PadOp, build: Build) -> SSAValue | None:
+    """A pad that adds nothing is a slice."""
+    if any(op.interior_padding) or max((0, *op.edge_padding_low, *op.edge_padding_high)) > 0:
+        return None
+    edges = zip(op.edge_padding_low, shape_of(op.result), strict=True)
+    return build.slice(op.operand, {axis: range(-low, size - low) for axis, (low, size) in enumerate(edges)})
+
+
+@family.rule(ops.DynamicSliceOp)
+def fix_slice_start(op: ops.DynamicSliceOp, build: Build) -> SSAValue | None:
+    """A dynamic slice at constant indices is a slice."""
+    kept = {}
+    for axis, (index, size) in enumerate(zip(op.operands[1:], op.slice_sizes, strict=True)):
+        if room := shape_of(op.operand)[axis] - size:
+            if (value := value_of(index)) is None:
+                return None
+            kept[axis] = range(start := min(max(int(value), 0), room), start + size)
+    return build.slice(op.operand, kept)
+
+
+@family.rule(ops.DynamicUpdateSliceOp)
+def overwrite_all(op: ops.DynamicUpdateSliceOp, build: Build) -> SSAValue | None:
+    """An update as large as its target replaces it."""
+    return op.update if shape_of(op.update) == shape_of(op.operand) else None
+
+
+@family.rule(ops.AddOp)
+def concatenate_padded_terms(op: ops.AddOp, build: Build) -> SSAValue | None:
+    """The sum of two neighbouring pieces, each padded with zeros, is their concatenation: a split's gradient."""
+    pads: list[Any] = [made_by(operand, ops.PadOp) for operand in op.operands]
+    if not all(pad and pad.result.has_one_use() and _pads_edges_with_zero(pad) for pad in pads):
+        return None
+    first, second = sorted(pads, key=lambda pad: pad.edge_padding_low)
+    edges = [list(zip(pad.edge_padding_low, pad.edge_padding_high, strict=True)) for pad in (first, second)]
+    axes = [axis for axis, (left, right) in enumerate(zip(*edges, strict=True)) if left != right]
+    if len(axes) != 1 or edges[0][axes[0]][0] + shape_of(first.operand)[axes[0]] != edges[1][axes[0]][0]:
+        return None
+    parts = []
+    for value in (first.operand, second.operand):
+        inner = made_by(value, ops.ConcatenateOp)
+        parts += inner.operands if inner and inner.dimension == axes[0] and value.has_one_use() else [value]
+    around = {axis: (low, high, 0) for axis, ((low, _), (_, high)) in enumerate(zip(*edges, strict=True))}
+    return build.pad(build.concatenate(parts, axes[0]), 0, around)
+
+
+def _pads_edges_with_zero(pad: ops.PadOp) -> bool:
+    is_outward = min((0, *pad.edge_padding_low, *pad.edge_padding_high)) == 0
+    return is_outward and not any(pad.interior_padding) and is_all(pad.padding_value, 0)

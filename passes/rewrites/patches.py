@@ -1,0 +1,129 @@
+"""A convolution as a product of its kernel with the patches of its input.
+
+The patches are several times as large as the input, so a loop makes them in pieces that stay in the cache.
+"""
+
+import math
+from collections.abc import Callable
+
+from xdsl.ir import SSAValue
+
+from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.op import tensor_of
+from lazyhlo.passes.framework.building import Build, shape_of
+from lazyhlo.passes.rewrites.choices import seconds_to_copy, seconds_to_multiply
+from lazyhlo.passes.rewrites.convolution_parts import Convolution
+from lazyhlo.passes.rewrites.windows import Grid, divisors, padded_for, stacked_slices
+
+_PIECE_BYTES = 6 * 2**20
+# A product narrower than one vector is faster as a multiplication and a sum, which also needs no patches in memory.
+_NARROWEST_PRODUCT = 4
+
+
+def seconds(conv: Convolution) -> float:
+    return seconds_to_multiply(conv.flops) + (0 if _is_elementwise(conv) else seconds_to_copy(_patch_bytes(conv)))
+
+
+def write(conv: Convolution, build: Build) -> SSAValue:
+    if conv.is_weight_gradient:
+        return _weight_gradient(conv, build)
+    return _forward(conv, build)
+
+
+def _patch_bytes(conv: Convolution) -> int:
+    elements = conv.size("b") * conv.positions * conv.taps * conv.size("i") * conv.groups
+    return elements * dtypes.NUMPY[tensor_of(conv.op.lhs).dtype].itemsize
+
+
+def _is_elementwise(conv: Convolution) -> bool:
+    return conv.size("b" if conv.is_weight_gradient else "i") == 1 and conv.group_outputs < _NARROWEST_PRODUCT
+
+
+def _forward(conv: Convolution, build: Build) -> SSAValue:
+    """The patches are `[*taps, b, *positions, group, i]`."""
+    rank, windows = len(conv.spatial), dict(enumerate(conv.windows, 1))
+    image = padded_for(build, conv.image(build, "b", *conv.spatial, "f"), 0, windows)
+    image = build.reshape(image, [*shape_of(image)[:-1], conv.groups, conv.size("i")])
+    kernel = conv.kernel(build, *conv.spatial, "i", "o")
+    kernel = build.reshape(kernel, [*shape_of(kernel)[:-1], conv.groups, conv.group_outputs])
+    group = 2 * rank + 1
+
+    def product(build: Build, patches: SSAValue) -> SSAValue:
+        summed = [*range(rank), group + 1], range(rank + 1)
+        by_group = build.dot(patches, kernel, summed, batch=([group], [rank + 1]))
+        return build.transpose(by_group, [*range(1, rank + 2), 0, rank + 2])
+
+    def add_piece(build: Build, total: SSAValue, patches: SSAValue, boxes: dict[int, tuple[SSAValue, int]]) -> SSAValue:
+        return build.dynamic_update(total, product(build, patches), {axis: boxes[axis][0] for axis in boxes})
+
+    grids = {axis: Grid.by_taps(window) for axis, window in windows.items()}
+    shape = [conv.size("b"), *(window.positions for window in conv.windows), conv.groups, conv.group_outputs]
+    if conv.taps == 1 or _patch_bytes(conv) <= _PIECE_BYTES or _is_elementwise(conv):
+        result = product(build, stacked_slices(build, image, grids))
+    else:
+        result = _in_pieces(conv, build, image, grids, shape, add_piece)
+    return conv.as_result(build, result, ["b", *conv.spatial, "f"])
+
+
+def _weight_gradient(conv: Convolution, build: Build) -> SSAValue:
+    """Here the kernel's taps are the many. The image is `[group, b, f, *spatial]`, or has its groups last."""
+    rank, groups, spatial = len(conv.spatial), conv.groups, conv.spatial
+    is_elementwise = _is_elementwise(conv)
+    kernel = conv.kernel(build, "i", *spatial, "o")
+    kernel = build.reshape(kernel, [*shape_of(kernel)[:-1], groups, conv.group_outputs])
+    # Rows of the image are copied whole, unless no patches are stored at all.
+    has_groups_last = is_elementwise or conv.positions == 1
+    first = 0 if has_groups_last else 2
+    windows = dict(enumerate(conv.windows, first + 1))
+    if has_groups_last:
+        image = padded_for(build, conv.image(build, "f", *spatial, "b"), 0, windows)
+        image = build.reshape(image, [*shape_of(image)[:-1], groups, conv.size("b")])
+    else:
+        image = conv.image(build, "b", "f", *spatial)
+        image = padded_for(build, build.reshape(image, [groups, conv.size("b"), *shape_of(image)[1:]]), 0, windows)
+
+    def product(build: Build, patches: SSAValue, kernel: SSAValue) -> SSAValue:
+        """Gives `[group, *positions, b, o]`."""
+        summed = range(rank + first, 2 * rank + first + 1), range(rank + 1)
+        return build.dot(patches, kernel, summed, batch=([2 * rank + 1 if has_groups_last else rank], [rank + 1]))
+
+    def add_piece(build: Build, total: SSAValue, patches: SSAValue, boxes: dict[int, tuple[SSAValue, int]]) -> SSAValue:
+        return build(ops.AddOp, total, product(build, patches, build.dynamic_slice(kernel, boxes)))
+
+    grids = {axis: Grid.by_positions(window) for axis, window in windows.items()}
+    if has_groups_last or _patch_bytes(conv) <= _PIECE_BYTES:
+        result = product(build, stacked_slices(build, image, grids), kernel)
+    else:
+        shape = [groups, *(window.positions for window in conv.windows), conv.size("b"), conv.group_outputs]
+        result = _in_pieces(conv, build, image, grids, shape, add_piece)
+    return conv.as_result(build, build.transpose(result, [*range(1, rank + 2), 0, rank + 2]), [*spatial, "b", "f"])
+
+
+def _in_pieces(
+    conv: Convolution,
+    build: Build,
+    image: SSAValue,
+    grids: dict[int, Grid],
+    shape: list[int],
+    add_piece: Callable[..., SSAValue],
+) -> SSAValue:
+    """Loop over some images at a time, or over some rows of them.
+
+    `add_piece` takes a builder, the total of `shape`, a piece's patches, and the start and size of its images and rows.
+    """
+    axis, grid = next(iter(grids.items()))
+    count, share = shape_of(image)[axis - 1], _PIECE_BYTES / _patch_bytes(conv)
+    sizes = [(images, rows) for images in divisors(count) for rows in divisors(grid.inner)]
+    fitting = [size for size in sizes if math.prod(size) <= share * count * grid.inner]
+    images, rows = max(fitting, key=lambda size: (math.prod(size), size[1]), default=(1, 1))
+    piece, bands = grid._replace(inner=rows), grid.inner // rows
+
+    def step(build: Build, trip: SSAValue, total: SSAValue) -> list[SSAValue]:
+        first_image = build(ops.MultiplyOp, build(ops.DivideOp, trip, bands), images)
+        first_row = build(ops.MultiplyOp, build(ops.RemainderOp, trip, bands), rows)
+        top = build(ops.MultiplyOp, first_row, grid.inner_step)
+        part = build.dynamic_slice(image, {axis - 1: (first_image, images), axis: (top, piece.span)})
+        patches = stacked_slices(build, part, grids | {axis: piece})
+        return [add_piece(build, total, patches, {0: (first_image, images), 1: (first_row, rows)})]
+
+    return build.repeat(count // images * bands, [build.full(shape, 0, tensor_of(image).dtype)], step)[0]

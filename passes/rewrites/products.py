@@ -1,0 +1,139 @@
+"""Matrix products, laid out as XLA's CPU library takes them: `[batch, m, k]` times `[batch, k, n]` or `[batch, n, k]`.
+
+XLA would transpose the operands as the op happens to name them. Here the operands may swap and the summed dimensions
+may take either's order, so that the least data moves.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from lazyhlo.ir import ops
+from lazyhlo.ir.op import tensor_of
+from lazyhlo.passes.framework.building import Build, shape_of
+from lazyhlo.passes.framework.matching import has_note, is_inside, made_by, note, only_user
+from lazyhlo.passes.framework.rules import Family
+from lazyhlo.passes.rewrites.choices import Form, choose, seconds_to_copy, seconds_to_multiply, transposing_effort
+from lazyhlo.passes.rewrites.factors import Factor, factors_of, is_plain
+from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
+
+family = Family()
+
+# Measured on CPU: with the summed dimension first in both operands XLA uses Eigen, which is this much slower.
+_EIGEN_PENALTY = 0.45
+# The library fills whole vectors along the result's rows, and needs several rows to reuse them.
+_FULL_ROW, _FULL_COLUMN = 16, 4
+# The library packs its right operand. Reading that by columns costs this share of a copy.
+_PACKING_BY_COLUMNS = 0.3
+_LAID_OUT = "laid_out"
+
+
+@family.rule(ops.DotGeneralOp)
+def multiply_thin_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None:
+    """An outer product is a multiplication, and a batch of products with vectors a multiplication and a sum."""
+    if not is_plain(op):
+        return None
+    factors = factors_of(op)
+    sizes = factors[0].sizes() | factors[1].sizes()
+    summed, batch = [label for label in sizes if label < 0], range(len(op.lhs_batching_dimensions))
+    large, small = sorted(factors, key=lambda factor: -tensor_of(factor.value).size)
+    added = [label for label in small.labels if label not in large.labels]
+    terms, count, width = (math.prod(sizes[label] for label in each) for each in (summed, batch, added))
+    if terms > 1 and (count == 1 or width >= _FULL_COLUMN):
+        return None
+    labels = sorted(sizes) if terms == 1 else [*added, *large.labels]
+    shape = [sizes[label] for label in labels]
+    products = build(ops.MultiplyOp, *(build.broadcast(x, shape, map(labels.index, own)) for x, own in factors))
+    kept = [label for label in labels if label >= 0]
+    return build.arrange(build.sum(products, map(labels.index, summed)), kept, sorted(kept))
+
+
+@family.rule(ops.DotGeneralOp)
+def lay_out_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None:
+    """A product's operands are transposed and merged into matrices, in the way that moves least."""
+    if has_note(op, _LAID_OUT) or op.algorithm or not all(tensor_of(value).size for value in op.operands):
+        return None
+    factors = [_through_transposes(factor) for factor in factors_of(op)]
+    user = only_user(op.result, ops.TransposeOp)
+    wanted = list(user.permutation) if user else list(range(tensor_of(op.result).rank))
+    forms: dict[str, Form] = {}
+    for order, (first, second) in {"as written": factors, "swapped": factors[::-1]}.items():
+        for name, (seconds, layout) in _layouts(op, first, second, wanted).items():
+            forms[f"{order}, {name}"] = Form(seconds, partial(_write, op, build, first, second, layout))
+    return choose(op, forms)
+
+
+def _through_transposes(factor: Factor) -> Factor:
+    inner = made_by(factor.value, ops.TransposeOp)
+    if not inner:
+        return factor
+    return Factor(inner.operand, [factor.labels[inner.permutation.index(axis)] for axis in range(len(factor.labels))])
+
+
+class _Layout(NamedTuple):
+    batch: list[int]
+    summed: list[int]
+    left: list[list[int]]
+    """The labels of the left matrix's rows, then those of its columns."""
+    right: list[list[int]]
+
+
+def _layouts(
+    op: ops.DotGeneralOp, first: Factor, second: Factor, wanted: list[int]
+) -> dict[str, tuple[float, _Layout]]:
+    """The cheapest layout for each way to run the product with `first` on the left."""
+    sizes = first.sizes() | second.sizes()
+    batch = [label for label in first.labels if label >= 0 and label in second.labels]
+    rows, columns = (
+        [label for label in own.labels if label not in other.labels]
+        for own, other in ((first, second), (second, first))
+    )
+    height, width, count = (math.prod(sizes[label] for label in labels) for labels in (rows, columns, batch))
+    arithmetic = seconds_to_multiply(2 * math.prod(sizes.values()))
+    if min(height, width) > 1:
+        arithmetic *= max(_FULL_ROW / width, 1) * max(_FULL_COLUMN / height, 1)
+    given = [*batch, *rows, *columns]
+    effort = transposing_effort(tuple(sizes[label] for label in given), [*map(given.index, wanted)])
+    itemsize = tensor_of(first.value).nbytes / tensor_of(first.value).size
+    fixed = arithmetic + seconds_to_copy(effort * itemsize * height * width * count)
+    found: dict[str, tuple[float, _Layout]] = {}
+    for summed in ([label for label in factor.labels if label < 0] for factor in (first, second)):
+        lefts = {"by rows": [rows, summed]} | ({"by columns": [summed, rows]} if count == 1 else {})
+        for name, left in lefts.items():
+            for right in ([summed, columns], [columns, summed]):
+                seconds = fixed + (name == "by columns") * _EIGEN_PENALTY * arithmetic
+                seconds += _seconds_to_arrange(op, first, [*batch, *left[0], *left[1]])
+                seconds += _seconds_to_arrange(op, second, [*batch, *right[0], *right[1]])
+                seconds += (right[1] is summed) * _PACKING_BY_COLUMNS * seconds_to_copy(tensor_of(second.value).nbytes)
+                if name not in found or seconds < found[name][0]:
+                    found[name] = seconds, _Layout(batch, summed, left, right)
+    return found
+
+
+def _seconds_to_arrange(op: ops.DotGeneralOp, factor: Factor, wanted: Sequence[int]) -> float:
+    """Nothing for an operand that a loop around `op` does not change, and whose transpose will be hoisted."""
+    loop, nbytes = op.parent_op(), tensor_of(factor.value).nbytes
+    if isinstance(loop, ops.WhileOp) and not is_inside(factor.value, loop) and nbytes <= ALWAYS_HOISTED_BYTES:
+        return 0
+    return seconds_to_copy(nbytes * transposing_effort(shape_of(factor.value), [*map(factor.labels.index, wanted)]))
+
+
+def _write(op: ops.DotGeneralOp, build: Build, first: Factor, second: Factor, layout: _Layout) -> SSAValue:
+    sizes, batch = first.sizes() | second.sizes(), layout.batch
+    outer = [size for label in batch if (size := sizes[label]) != 1]
+    matrices, fields, given = [], dict[str, Any](), list(batch)
+    for side, factor, sides in (("lhs", first, layout.left), ("rhs", second, layout.right)):
+        place = int(sides[1] is layout.summed)
+        arranged = build.arrange(factor.value, factor.labels, [*batch, *sides[0], *sides[1]])
+        matrices.append(build.reshape(arranged, [*outer, *(math.prod(map(sizes.__getitem__, each)) for each in sides)]))
+        fields |= {
+            f"{side}_batching_dimensions": range(len(outer)),
+            f"{side}_contracting_dimensions": [len(outer) + place],
+        }
+        given += sides[1 - place]
+    (product,) = build.like(op, *matrices, **fields, dtype=tensor_of(op.result).dtype)
+    note(build.made[-1], _LAID_OUT)
+    return build.arrange(build.reshape(product, [sizes[label] for label in given]), given, sorted(given))

@@ -1,0 +1,106 @@
+"""The order in which `optimize` runs the families of rules, and the targets on which each pays."""
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from enum import Enum
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from lazyhlo.ir.errors import Error
+from lazyhlo.ir.module import functions_of
+from lazyhlo.ir.partitioning import partition_count
+from lazyhlo.passes.canonicalize import EXACT_RULES
+from lazyhlo.passes.cse import CommonSubexpressionElimination
+from lazyhlo.passes.dce import DeadCodeElimination
+from lazyhlo.passes.framework.driver import rewrite
+from lazyhlo.passes.framework.matching import forget_notes
+from lazyhlo.passes.framework.rules import Family, Rule
+from lazyhlo.passes.framework.statistics import count, counting_into
+from lazyhlo.passes.framework.target import target
+from lazyhlo.passes.inline import Inline
+from lazyhlo.passes.rewrites import (
+    algebra,
+    broadcasts,
+    chains,
+    convolutions,
+    folding,
+    fusion,
+    indexing,
+    layouts,
+    loop_products,
+    loops,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    siblings,
+    sorting,
+)
+
+
+class Where(Enum):
+    EVERYWHERE = "every target"
+    """The rule plainly removes work."""
+    CPU = "CPU"
+    ONE_CPU = "CPU, unsharded"
+    """The rule merges or splits dimensions, which could make the partitioner move data between devices."""
+
+
+WHERE: dict[Family, Where] = {
+    **dict.fromkeys([folding.family, broadcasts.family, movement.family, algebra.family], Where.EVERYWHERE),
+    sorting.family: Where.EVERYWHERE,
+    **dict.fromkeys([normalization.family, indexing.family, loops.family, layouts.family], Where.CPU),
+    **dict.fromkeys([pooling.family, siblings.family, fusion.family], Where.CPU),
+    **dict.fromkeys([convolutions.family, chains.family, loop_products.family], Where.ONE_CPU),
+    **dict.fromkeys([products.family, reductions.family], Where.ONE_CPU),
+}
+RULES: dict[str, Rule] = {rule.name: rule for family in WHERE for rule in family}
+
+_TIDYING = (folding.family, broadcasts.family, movement.family, algebra.family)
+# Each stage runs to a fixed point, together with the tidying rules.
+STAGES: tuple[tuple[Family, ...], ...] = (
+    (normalization.family, indexing.family, sorting.family, loops.family),
+    # Equal ops are merged by now, so these can tell which values have a single user.
+    (chains.family, loop_products.family),
+    (siblings.family, convolutions.family),
+    (products.family,),
+    # The transposes that products and convolutions need are all there, and can cancel.
+    (layouts.family, loops.family),
+    (pooling.family, reductions.family),
+    (fusion.family,),
+)
+
+
+def run_stages(module: ModuleOp, names: Collection[str]) -> None:
+    """Apply those of the named rules that pay on the target."""
+    places = {Where.EVERYWHERE}
+    if target().platform == "cpu":
+        places |= {Where.CPU, Where.ONE_CPU} if partition_count(module) == 1 else {Where.CPU}
+        _flatten(module)
+
+    def chosen(families: tuple[Family, ...]) -> list[Rule]:
+        return [rule for family in families if WHERE[family] in places for rule in family if rule.name in names]
+
+    tidying = [*EXACT_RULES, *chosen(_TIDYING)]
+    for stage in STAGES:
+        rules, changes = chosen(stage), 0
+        for rule in rules:
+            if not rule.records and (places_changed := rule.function(module)):
+                count(rule.name, places_changed)
+                changes += places_changed
+        local = [rule for rule in rules if rule.records]
+        if (local or stage is STAGES[0]) and rewrite(module, [*tidying, *local]) + changes:
+            with counting_into(Counter()):
+                CommonSubexpressionElimination().apply_typed(module)
+    forget_notes(module)
+
+
+def _flatten(module: ModuleOp) -> None:
+    """Inline the calls, as XLA will, so that the rules see through them. A program too large for that keeps them."""
+    if len(functions_of(module)) > 1:
+        with counting_into(Counter()), suppress(Error):
+            Inline().apply(Context(), module)
+            DeadCodeElimination().apply_typed(module)

@@ -12,8 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
 
-# Every layer once, without PyTorch, a browser or the long sweeps.
-QUICK := tests/core tests/lit
+# Every layer once, but for the PyTorch device. It takes about two minutes of CPU time, on two cores.
+QUICK := tests/core tests/lit tests/recorder/test_buffers.py tests/array_api/test_tensor.py tests/tools/test_profiler.py
 quick: $(VENV)/.dev lint
 	$(BIN)/pytest -q -n 2 -x -m "not slow" $(QUICK)
 

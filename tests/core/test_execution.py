@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax.experimental.layout import Format, Layout
 from models import Transformer
-from programs import after, bits, in_new_process, many_parameters, stablehlo_of
+from programs import after, bits, in_new_process, many_parameters
 
 import lazyhlo
 from lazyhlo.ir import dtypes
@@ -20,12 +20,17 @@ def on_host(array):
     return jax.device_put(array, jnp.asarray(array).sharding.with_memory_kind("pinned_host"))
 
 
-@pytest.mark.parametrize("passes", [None, "alias-buffers,tuplify-params{threshold=0}"])
-def test_a_training_step_matches_jax_and_reuses_its_state(passes):
+@pytest.fixture(scope="module")
+def training_step():
     model = Transformer(layers=1)
-    state, tokens = model.initial_state(), model.tokens(2, 8)
-    expected = jax.tree.leaves(jax.jit(model.step)(state, tokens))
-    graph = lazyhlo.parse(stablehlo_of(model.step, state, tokens))
+    state, tokens = jax.jit(model.initial_state)(), model.tokens(2, 8)
+    lowered = jax.jit(model.step).lower(state, tokens)
+    return lazyhlo.parse(lowered.as_text()), state, tokens, jax.tree.leaves(lowered.compile()(state, tokens))
+
+
+@pytest.mark.parametrize("passes", [None, "alias-buffers,tuplify-params{threshold=0}"])
+def test_a_training_step_matches_jax_and_reuses_its_state(training_step, passes):
+    graph, state, tokens, expected = training_step
     text = str(graph)
     inputs = [jnp.array(leaf) for leaf in jax.tree.leaves(state)]
     pointers = [leaf.unsafe_buffer_pointer() for leaf in inputs]

@@ -152,7 +152,9 @@ class _Draft:
 
     def stand_in(self, type_: Type, anchor: Any, adds_parameters: bool) -> SSAValue:
         if isinstance(type_, Tuple):
-            op = ops.TupleOp.build(*[self.stand_in(element, anchor, adds_parameters) for element in type_.elements])
+            op: Any = ops.TupleOp.build(
+                *[self.stand_in(element, anchor, adds_parameters) for element in type_.elements]
+            )
         elif adds_parameters:
             return self.parameter(type_)
         elif anchor.parent is self.graph.body and type_ in self.parameter_of_type:

@@ -29,9 +29,8 @@ class Guards:
 
     def require(self, item: Item, condition: Condition) -> None:
         """Have each call test `item`. Its parent must have been required before, unless that is a root."""
-        way: tuple[int, Any, Any]
-        way = (self._slot(item.parent), item.get, item.key) if item.parent else (self._slot(item), _itself, None)
-        self._links.append((self._slot(item), *way, *condition))
+        parent, get, key = (item.parent, item.get, item.key) if item.parent else (item, _itself, None)
+        self._links.append((self._slot(item), self._slot(parent), get, key, condition[0], condition[1]))
 
     def require_same(self, item: Item, other: Item) -> None:
         """Have each call test that two items are still one object, since the function may have used either."""

@@ -23,7 +23,7 @@ family = Family()
 # Each tap adds to the time that XLA takes to compile.
 _MOST_UNROLLED_TAPS = 81
 # Measured on CPU: the library reaches this share of a product's rate once a row of the result has this many positions.
-_LIBRARY_EFFICIENCY, _FULL_ROW = 0.85, 6
+_LIBRARY_EFFICIENCY, _FULL_ROW = 0.9, 6
 
 
 @family.rule(ops.ConvolutionOp)
@@ -98,6 +98,8 @@ def _library_seconds(conv: Convolution) -> float:
     op, efficiency = conv.op, _LIBRARY_EFFICIENCY * min(conv.windows[-1].positions / _FULL_ROW, 1)
     if len(conv.windows) > 2 or conv.groups > 1:
         efficiency /= 3
+    if conv.is_weight_gradient:
+        efficiency /= 2
     order = [*map(op.dimension_numbers[1].index, (*conv.spatial, "i", "o"))]
     moved = tensor_of(op.rhs).nbytes * transposing_effort(shape_of(op.rhs), order)
     return seconds_to_multiply(conv.flops) / efficiency + seconds_to_copy(moved)

@@ -19,7 +19,7 @@ from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import users_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites.choices import transposing_effort
-from lazyhlo.passes.rewrites.op_kinds import FUSIBLE, GENERATING, MOVING, is_computed
+from lazyhlo.passes.rewrites.op_kinds import DEAR, FUSIBLE, GENERATING, MOVING, is_computed
 
 family = Family()
 
@@ -28,7 +28,7 @@ _LEAST_ELEMENTS = 16_384
 _MOST_READS = 1.5
 # Computing a small value again is cheap, until a chain of stencils has multiplied its reads by this much.
 _MOST_SMALL_READS = 8
-_LONGEST_REPEATED_CHAIN = 24
+_MOST_REPEATED_OPS = 12
 
 
 def _materialize(value: Any) -> None:
@@ -157,30 +157,45 @@ def _row(value: SSAValue) -> int:
 
 
 @family.rule()
-def store_long_chains(module: ModuleOp) -> int:
-    """A long chain of cheap ops that several kernels read, such as a dropout mask, is computed once."""
+def store_shared_work(module: ModuleOp) -> int:
+    """Much cheap work that several kernels read, such as a dropout mask or a sum of gathered rows, is done once."""
 
     def find(block: Block) -> list[SSAValue]:
         fusible = _fusible_ops(block)
-        kernels: dict[Operation, Operation] = {}
-        forks = set()
-        for op in reversed(fusible):
-            users = users_of(op.result)
-            readers = {kernels.get(user, user) for user in users}
-            if len(readers) == 1 and not any(isinstance(user, ops.BroadcastInDimOp) for user in users):
-                (kernels[op],) = readers
-            else:
-                forks.add(op)
-        lengths: dict[SSAValue, int] = {}
+        forks = _forks(fusible)
+        # For each value, the ops that would be repeated with it. XLA stores a dear op that several kernels read.
+        repeated: dict[SSAValue, frozenset[Any]] = {}
         found = []
         for op in fusible:
-            length = max((lengths.get(operand, 0) for operand in op.operands), default=0) + isinstance(
-                op, ElementwiseOp
-            )
-            if op in forks and length > _LONGEST_REPEATED_CHAIN and not isinstance(op, GENERATING):
+            work = frozenset[Any]().union(*(repeated.get(operand, ()) for operand in op.operands))
+            if isinstance(op, ElementwiseOp | ops.GatherOp | ops.PadOp) and len(work) <= _MOST_REPEATED_OPS:
+                work |= {op}
+            if op not in forks:
+                repeated[op.result] = work
+            elif not isinstance(op, (*GENERATING, *DEAR)) and _is_cheaper_stored(op, work):
                 found.append(op.result)
-            else:
-                lengths[op.result] = length
+            elif not isinstance(op, DEAR):
+                repeated[op.result] = frozenset(each for each in work if not isinstance(each, DEAR))
         return found
 
     return _everywhere(module, find)
+
+
+def _forks(fusible: list[Any]) -> set[Operation]:
+    """The ops that several kernels read, or that a broadcast reads many times."""
+    kernels: dict[Operation, Operation] = {}
+    for op in reversed(fusible):
+        users = users_of(op.result)
+        readers = {kernels.get(user, user) for user in users}
+        if len(readers) == 1 and not any(
+            isinstance(user, ops.BroadcastInDimOp) and shape_of(op.result) for user in users
+        ):
+            (kernels[op],) = readers
+    return set(fusible) - kernels.keys()
+
+
+def _is_cheaper_stored(op: Any, work: frozenset[Any]) -> bool:
+    """Whether the work is long, or XLA would store as many bytes of its dear ops anyway."""
+    nbytes = tensor_of(op.result).nbytes
+    dear = sum(tensor_of(each.result).nbytes for each in work if isinstance(each, DEAR))
+    return len(work) > _MOST_REPEATED_OPS or (dear >= nbytes and tensor_of(op.result).size >= _LEAST_ELEMENTS)

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.xdsl_adapter import erase_op
@@ -22,6 +21,7 @@ from lazyhlo.passes.framework.matching import made_by, users_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites.algebra import plain_combiner
 from lazyhlo.passes.rewrites.choices import transposing_effort
+from lazyhlo.passes.rewrites.regions import SOURCES, regions
 
 family = Family()
 Order = tuple[int, ...]
@@ -42,44 +42,24 @@ _NAMING: dict[type, str] = {
     ops.IotaOp: "iota_dimension",
     ops.BroadcastInDimOp: "broadcast_dimensions",
 }
-_SOURCES = (ops.IotaOp, ops.BroadcastInDimOp)
 _MOST_CANDIDATES = 4
 
 
 @family.rule()
 def choose_layouts(module: ModuleOp) -> int:
     """Each region of ops that work in any order of dimensions takes the order that needs the fewest transposes."""
-    every_op = walk(module)
-    if not any(isinstance(op, ops.TransposeOp) for op in every_op):
-        return 0
-    position, seen, changed = {op: index for index, op in enumerate(every_op)}, set[Operation](), 0
-    for op in every_op:
-        if op not in seen and _is_free(op):
-            members = sorted(_region_of(op, position), key=position.__getitem__)
-            seen.update(members)
-            if order := _best_order(members):
-                _reorder(members, order)
-                changed += 1
+    changed = 0
+    for members in regions(module, _is_free):
+        if order := _best_order(members):
+            _reorder(members, order)
+            changed += 1
     return changed
 
 
 def _is_free(op: Any) -> bool:
-    """Whether `op` is part of a region. A broadcast or an iota is not: each region gets one in its own order."""
+    """Whether `op` is part of a region."""
     is_known = isinstance(op, ElementwiseOp) or type(op) in _BY_DIMENSION or type(op) in _NAMING
-    return is_known and not isinstance(op, _SOURCES) and not op.attrs.extra and tensor_of(op.results[0]).rank > 1
-
-
-def _region_of(first: Operation, position: dict[Operation, int]) -> set[Any]:
-    found, pending = {first}, [first]
-    while pending:
-        op = pending.pop()
-        for value in (*op.operands, *op.results):
-            if shape_of(value) and not isinstance(value.owner, _SOURCES):
-                for other in (value.owner, *users_of(value)):
-                    if other not in found and other in position and other.parent is first.parent and _is_free(other):
-                        found.add(other)
-                        pending.append(other)
-    return found
+    return is_known and not isinstance(op, SOURCES) and not op.attrs.extra and tensor_of(op.results[0]).rank > 1
 
 
 def _inputs(members: Sequence[Any]) -> list[SSAValue]:
@@ -96,7 +76,7 @@ def _best_order(members: Sequence[Any]) -> Order | None:
     for value in _inputs(members):
         if turned := made_by(value, ops.TransposeOp):
             edges.append((value, tuple(map(turned.permutation.index, present))))
-        elif not isinstance(value.owner, _SOURCES):
+        elif not isinstance(value.owner, SOURCES):
             edges.append((value, present))
     for value in (value for op in members for value in op.results):
         outside = [user for user in users_of(value) if user not in inside and not _reduces(user)]
@@ -137,7 +117,7 @@ def _reorder(members: Sequence[Any], order: Order) -> None:
         build = Build(op)
         for value in op.operands:
             if shape_of(value) and value not in turned:
-                is_source = isinstance(value.owner, _SOURCES) and not value.owner.attrs.extra
+                is_source = isinstance(value.owner, SOURCES) and not value.owner.attrs.extra
                 turned[value] = (
                     _turned_op(build, value.owner, order, {})[0] if is_source else _turn(build, value, order)
                 )

@@ -14,6 +14,11 @@ MOVING = (
 """They only change which element is read."""
 FUSIBLE = (*GENERATING, *MOVING, ElementwiseOp, ops.BitcastConvertOp)
 """XLA may compute each of their elements where it is read."""
+DEAR = (
+    *(ops.DivideOp, ops.RemainderOp, ops.PowerOp, ops.SqrtOp, ops.RsqrtOp, ops.GatherOp),
+    *(ops.ExponentialOp, ops.ExponentialMinusOneOp, ops.LogOp, ops.LogPlusOneOp, ops.TanhOp, ops.LogisticOp, ops.ErfOp),
+)
+"""XLA fuses them only where that does not repeat them."""
 COMPUTING = (ops.DotGeneralOp, ops.ConvolutionOp, ops.ReduceOp, ops.ReduceWindowOp, ops.SortOp)
 """They do much work for each element, and have no effects."""
 

@@ -3,6 +3,7 @@
 The patches are several times as large as the input, so a loop makes them in pieces that stay in the cache.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -16,12 +17,16 @@ from lazyhlo.passes.rewrites.convolution_parts import Convolution
 from lazyhlo.passes.rewrites.windows import Grid, divisors, padded_for, stacked_slices
 
 _PIECE_BYTES = 6 * 2**20
+# Measured on CPU: making the patches takes as long as copying them this often.
+_COPIES = 1.5
 # A product narrower than one vector is faster as a multiplication and a sum, which also needs no patches in memory.
 _NARROWEST_PRODUCT = 4
 
 
 def seconds(conv: Convolution) -> float:
-    return seconds_to_multiply(conv.flops) + (0 if _is_elementwise(conv) else seconds_to_copy(_patch_bytes(conv)))
+    return seconds_to_multiply(conv.flops) + (
+        0 if _is_elementwise(conv) else _COPIES * seconds_to_copy(_patch_bytes(conv))
+    )
 
 
 def write(conv: Convolution, build: Build) -> SSAValue:
@@ -116,14 +121,17 @@ def _in_pieces(
     sizes = [(images, rows) for images in divisors(count) for rows in divisors(grid.inner)]
     fitting = [size for size in sizes if math.prod(size) <= share * count * grid.inner]
     images, rows = max(fitting, key=lambda size: (math.prod(size), size[1]), default=(1, 1))
-    piece, bands = grid._replace(inner=rows), grid.inner // rows
+    piece = {axis - 1: Grid(1, 1, images, 1)} | grids | {axis: grid._replace(inner=rows)}
+    # A table, because XLA would fuse a division of the trip's number into each element's address.
+    table = list(itertools.product(range(0, count, images), range(0, grid.inner, rows)))
+    corners = build.constant([[image, row * grid.inner_step, *[0] * (len(grids) - 1)] for image, row in table], "i32")
+    firsts = [build.constant(column, "i32") for column in zip(*table, strict=True)]
 
     def step(build: Build, trip: SSAValue, total: SSAValue) -> list[SSAValue]:
-        first_image = build(ops.MultiplyOp, build(ops.DivideOp, trip, bands), images)
-        first_row = build(ops.MultiplyOp, build(ops.RemainderOp, trip, bands), rows)
-        top = build(ops.MultiplyOp, first_row, grid.inner_step)
-        part = build.dynamic_slice(image, {axis - 1: (first_image, images), axis: (top, piece.span)})
-        patches = stacked_slices(build, part, grids | {axis: piece})
-        return [add_piece(build, total, patches, {0: (first_image, images), 1: (first_row, rows)})]
+        corner, *starts = (build.dynamic_slice(each, {0: (trip, 1)}) for each in (corners, *firsts))
+        patches = stacked_slices(build, image, piece, build.reshape(corner, [len(piece)]))
+        first_image, first_row = (build(ops.MaterializeOp, build.reshape(start, ())) for start in starts)
+        boxes = {0: (first_image, images), 1: (first_row, rows)}
+        return [add_piece(build, total, build.reshape(patches, shape_of(patches)[1:]), boxes)]
 
-    return build.repeat(count // images * bands, [build.full(shape, 0, tensor_of(image).dtype)], step)[0]
+    return build.repeat(len(table), [build.full(shape, 0, tensor_of(image).dtype)], step)[0]

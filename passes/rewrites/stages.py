@@ -36,6 +36,7 @@ from lazyhlo.passes.rewrites import (
     pooling,
     products,
     reductions,
+    rows,
     siblings,
     sorting,
 )
@@ -55,7 +56,7 @@ WHERE: dict[Family, Where] = {
     **dict.fromkeys([normalization.family, indexing.family, loops.family, layouts.family], Where.CPU),
     **dict.fromkeys([pooling.family, siblings.family, fusion.family], Where.CPU),
     **dict.fromkeys([convolutions.family, chains.family, loop_products.family], Where.ONE_CPU),
-    **dict.fromkeys([products.family, reductions.family], Where.ONE_CPU),
+    **dict.fromkeys([products.family, rows.family, reductions.family], Where.ONE_CPU),
 }
 RULES: dict[str, Rule] = {rule.name: rule for family in WHERE for rule in family}
 
@@ -69,7 +70,7 @@ STAGES: tuple[tuple[Family, ...], ...] = (
     (products.family,),
     # The transposes that products and convolutions need are all there, and can cancel.
     (layouts.family, loops.family),
-    (pooling.family, reductions.family),
+    (pooling.family, rows.family, reductions.family),
     (fusion.family,),
 )
 

@@ -40,10 +40,8 @@ def by_phases(conv: Convolution, build: Build) -> SSAValue:
 
     result = assembled([])
     if tensor_of(result).dtype in dtypes.FLOAT:
-        holes = build.broadcast(
-            _products_with_holes(conv, build, kernel), shape_of(result), [*range(2, 2 * rank + 1, 2), 2 * rank + 1]
-        )
-        result = build(ops.AddOp, result, holes)
+        axes = [*range(2, 2 * rank + 1, 2), 2 * rank + 1]
+        result = build(ops.AddOp, result, build.broadcast(_products_with_holes(conv, build), shape_of(result), axes))
     lengths = [len(_blocks(window)) * window.base_dilation for window in windows]
     result = build.reshape(result, [conv.size("b"), *lengths, conv.size("o")])
     starts = [_first_output(window) % window.base_dilation for window in windows]
@@ -104,11 +102,14 @@ def _taps_by_phase(build: Build, kernel: SSAValue, axis: int, chosen: _Class, sp
     return build.slice(build.reshape(whole, [*shape[:axis], taps, spread, *shape[axis + 1 :]]), {axis + 1: phases})
 
 
-def _products_with_holes(conv: Convolution, build: Build, kernel: SSAValue) -> SSAValue:
+def _products_with_holes(conv: Convolution, build: Build) -> SSAValue:
     """For each phase and output feature, what the taps that fall on holes add: zero, or NaN if one is not finite."""
     spreads, outputs = [window.base_dilation for window in conv.windows], conv.size("o")
-    by_tap = build.sum(build(ops.MultiplyOp, build.reshape(kernel, [conv.taps, conv.size("i"), outputs]), 0), [1])
-    phases = np.indices([window.size for window in conv.windows]).reshape(len(spreads), -1).T % spreads
+    labels = conv.op.dimension_numbers[1]
+    by_tap = build.sum(build(ops.MultiplyOp, conv.op.rhs, 0), [labels.index("i")])
+    by_tap = build.arrange(by_tap, [label for label in labels if label != "i"], [*conv.spatial, "o"])
+    by_tap = build.reshape(by_tap, [conv.taps, outputs])
+    phases = np.indices([window.size for window in conv.windows]).reshape(len(spreads), -1).T[::-1] % spreads
     shape = [math.prod(spreads), conv.taps, outputs]
     phase_of_tap = build.broadcast(build.constant(np.ravel_multi_index(phases.T, spreads), "i32"), shape, [1])
     is_hole = build.compare(phase_of_tap, "NE", build.iota(shape, 0))

@@ -54,25 +54,31 @@ def shifted_slices(build: Build, x: SSAValue, grids: Mapping[int, Grid]) -> Iter
         yield index, build.slice(x, kept)
 
 
-def stacked_slices(build: Build, x: SSAValue, grids: Mapping[int, Grid]) -> SSAValue:
-    """All of `shifted_slices` as one value, whose first dimensions are the outer indices."""
+def stacked_slices(build: Build, x: SSAValue, grids: Mapping[int, Grid], corner: SSAValue | None = None) -> SSAValue:
+    """All of `shifted_slices` as one value, whose first dimensions are the outer indices.
+
+    The grids start at `corner`, which has an entry for each, or else at zero.
+    """
     outer, rank = [grid.outer for grid in grids.values()], tensor_of(x).rank
-    if math.prod(outer) == 1:
+    if math.prod(outer) == 1 and corner is None:
         ((_, only),) = shifted_slices(build, x, grids)
         return build.reshape(only, [*outer, *shape_of(only)])
-    starts = np.moveaxis(np.indices(outer), 0, -1) * [grid.outer_step for grid in grids.values()]
+    steps = [grid.outer_step for grid in grids.values()]
+    starts = build.constant(np.moveaxis(np.indices(outer), 0, -1) * steps, "i32")
+    if corner is not None:
+        moved = build(ops.AddOp, starts, build.broadcast(corner, shape_of(starts), [len(outer)]))
+        starts = build(ops.MaterializeOp, moved)
     boxes = build(
         ops.GatherOp,
         x,
-        build.constant(starts, "i32"),
+        starts,
         offset_dims=range(len(outer), len(outer) + rank),
         start_index_map=list(grids),
         index_vector_dim=len(outer),
         slice_sizes=[grids[axis].inner_span if axis in grids else size for axis, size in enumerate(shape_of(x))],
     )
-    return build.slice(
-        boxes, {len(outer) + axis: range(0, grid.inner_span, grid.inner_step) for axis, grid in grids.items()}
-    )
+    kept = {len(outer) + axis: range(0, grid.inner_span, grid.inner_step) for axis, grid in grids.items()}
+    return build.slice(boxes, kept)
 
 
 def divisors(number: int) -> list[int]:

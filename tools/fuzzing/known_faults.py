@@ -1,61 +1,63 @@
-"""Programs that plain jaxlib gets wrong on CPU, each with NumPy's result. As a script it runs some on plain jaxlib."""
+"""Programs that plain jaxlib gets wrong on CPU, each with NumPy's result. `passes/guards/faults.py` has their guards."""
 
-import sys
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 from jax import lax
-from programs import run_on_jaxlib, stablehlo_of
 
-import lazyhlo
+from lazyhlo.frontend import jax_adapter
 from lazyhlo.lowering.emitter import lower
+from lazyhlo.runtime.programs import parse
+
+Array = np.ndarray[Any, Any]
 
 
 class Case(NamedTuple):
     fault: str
-    program: Callable | str
+    program: Callable[..., Any] | str
     """A JAX function, or lazy text."""
-    inputs: list
-    expected: list
+    inputs: list[Any]
+    expected: list[Any]
     crashes: bool = False
+    """Whether plain jaxlib may end the process."""
 
-    def stablehlo(self):
+    def stablehlo(self) -> str:
         if isinstance(self.program, str):
-            return lower(lazyhlo.parse(self.program))
-        return stablehlo_of(self.program, *self.inputs)
+            return lower(parse(self.program))
+        return jax_adapter.lower(jax.jit(self.program, keep_unused=True).trace(*self.inputs), "cpu").as_text()
 
-    def is_met_by(self, results):
-        """Equal in every element, the sign of a zero included."""
+    def is_met_by(self, results: Sequence[Any]) -> bool:
+        """Whether the results are right in every element, the sign of a zero included."""
         return all(
             np.array_equal(given, right, equal_nan=True) and (np.signbit(given) == np.signbit(right))[right == 0].all()
             for given, right in zip(_as_floats(results), _as_floats(self.expected), strict=True)
         )
 
 
-def _as_floats(arrays):
+def _as_floats(arrays: Sequence[Any]) -> list[Array]:
     return [np.asarray(array).astype(np.float64) for array in arrays]
 
 
-def numbers(*shape, dtype=np.float32):
+def numbers(*shape: int, dtype: Any = np.float32) -> Array:
     return np.random.default_rng(0).integers(1, 5, shape).astype(dtype)
 
 
-def as_numpy(fault, function, *inputs, crashes=False):
-    """`function` takes the array module first."""
+def as_numpy(fault: str, function: Callable[..., Any], *inputs: Any, crashes: bool = False) -> Case:
+    """A case whose `function` takes the array module first."""
     with np.errstate(all="ignore"):
         return Case(fault, lambda *arrays: function(jnp, *arrays), list(inputs), [function(np, *inputs)], crashes)
 
 
-def counting_loop(first, stride, last):
-    """Gives the number of trips."""
+def counting_loop(first: int, stride: int, last: int) -> Callable[..., Any]:
+    """A function that gives the loop's number of trips."""
     return lambda x: lax.while_loop(lambda c: c[0] <= last, lambda c: (c[0] + stride, c[1] + 1), (first, x))[1]
 
 
-def call_chain(depth):
+def call_chain(depth: int) -> str:
     functions = [f"lazy.func @f{depth}(%x: tensor<f32>) {{\n%y = lazy.negate %x\nlazy.return %y\n}}"]
     for level in range(depth):
         head = f"lazy.func @f{level}" if level else "lazy.graph @main"
@@ -63,12 +65,13 @@ def call_chain(depth):
     return "\n".join(functions)
 
 
-def two_scatters(first, second):
+def two_scatters(first: str, second: str) -> str:
     return f"""lazy.graph @main(%a: tensor<3xf32>, %u: tensor<1xf32>, %v: tensor<1xf32>) {{
       %z = lazy.constant dense<0.0> : tensor<3xf32>
       %at = lazy.constant dense<1> : tensor<1x1xi32>
       %r, %s = lazy.scatter {first}, {second}, %at, %u, %v
-          {{inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1}}
+          {{inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1,
+           unique_indices = true}}
           body(%p: tensor<f32>, %q: tensor<f32>, %new_p: tensor<f32>, %new_q: tensor<f32>) {{
         lazy.return %new_p, %new_q
       }}
@@ -128,15 +131,20 @@ CASES = {
     "constants that overflow": as_numpy("simplifier", lambda xp, x: x * F(2**100) * F(2**100), F([2**-120])),
     "cropped window": Case(
         "simplifier",
-        lambda x: lax.reduce_window(lax.pad(x, F(0), [(-2, 0, 0)]), F(0), lax.add, [3], [1], [(2, 0)]),
-        [ROW],
-        [F([3, 7, 12, 15])],
+        lambda x: lax.reduce_window(
+            lax.pad(x, I(0), [(0, 0, 1), (-2, 0, 0)]), I(0), lax.add, [1, 3], [1, 1], [(0, 0), (2, 0)]
+        ),
+        [I([ROW])],
+        [I([[3, 7, 12, 15]])],
     ),
     "constant operand": as_numpy("library-reductions", lambda xp, x: (x @ xp.ones((64, 64), F)).sum(), numbers(64, 64)),
     "tall product": as_numpy(
-        "library-reductions", lambda xp, x, w: xp.square(x @ w.T).sum(1), numbers(40_000, 3), numbers(3, 3)
+        "library-reductions", lambda xp, x, w: xp.square(w @ x.T).sum(0), numbers(40_000, 3), numbers(3, 3)
     ),
     "largest NaN": as_numpy("library-reductions", lambda xp, x: x.max(), WITH_NAN),
+    "rounded integers": as_numpy(
+        "library-reductions", lambda xp, x: x.astype(np.int8).astype(F).sum(), np.full(6000, F(2.75))
+    ),
     "rank 8": as_numpy(
         "library-reductions",
         lambda xp, x, w: xp.abs((x * w).sum(2)),
@@ -153,9 +161,9 @@ CASES = {
     ),
     "byte as an index": Case(
         "narrow-indices",
-        lambda x, i: lax.dynamic_slice(x, [i], [1], allow_negative_indices=False),
-        [np.arange(300, dtype=F), np.uint8(200)],
-        [F([200])],
+        lambda x, i: lax.dynamic_update_slice(x, F([1]), [i], allow_negative_indices=False),
+        [np.zeros(200, F), np.int8(100)],
+        [np.arange(200) == 100],
     ),
     "no index": Case(
         "empty-index", EMPTY_INDEX, [F([0, 0]), np.zeros((3, 0), I), numbers(3, 2)], [numbers(3, 2).sum(0)]
@@ -192,10 +200,3 @@ CASES = {
         for name in ("%a", "%z")
     },
 }
-
-if __name__ == "__main__":
-    jax.config.update("jax_platforms", "cpu")
-    for name in sys.argv[1:]:
-        case = CASES[name]
-        if case.is_met_by(run_on_jaxlib(case.stablehlo(), *case.inputs)):
-            print(name)

@@ -24,7 +24,9 @@ from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.fit_memory import FitMemory
 from lazyhlo.passes.framework.built_in import is_built_in
+from lazyhlo.passes.framework.kept_spaces import keep_result_spaces, result_spaces
 from lazyhlo.passes.framework.manager import Observer, PassRun, new_context
+from lazyhlo.passes.framework.target import TargetDescription, target, targeting
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Replay:
 
     before: ModuleOp
     indices: Sequence[int]
+    target: TargetDescription
     digest: str = ""
     """Of what they gave, as are the `contents`, which are quicker to compare."""
     contents: object = None
@@ -42,12 +45,15 @@ class Replay:
         """Whether these passes of `pipeline` give the same IR as they did then."""
         passes = [pipeline[index] for index in self.indices]
         if self.declared is not None:
-            return self.declared == _declared_keys(passes)
+            with targeting(self.target):
+                return self.declared == _declared_keys(passes)
         # IR that equals checked IR needs no checks. If a pass fails, compiling the step runs it again and says why.
-        with paused_gc(), contextlib.suppress(Exception, SystemExit):
+        with paused_gc(), targeting(self.target), contextlib.suppress(Exception, SystemExit):
             module, context = copy_module(self.before), new_context()
             for pass_ in passes:
+                spaces, old_ops = result_spaces(module), None if is_built_in(pass_) else set(walk(module))
                 pass_.apply(context, module)
+                keep_result_spaces(module, spaces, old_ops)
             return _contents(module) == self.contents
         return False
 
@@ -61,7 +67,7 @@ class ReplayRecorder(Observer):
 
     def before(self, run: PassRun) -> None:
         if self.passes and run.pass_ is self.passes[0] and run.module not in self.replays:
-            self.replays[run.module] = replay = Replay(copy_module(run.module), self.indices)
+            self.replays[run.module] = replay = Replay(copy_module(run.module), self.indices, target())
             ensure_types(replay.before)
 
     def after(self, run: PassRun) -> None:

@@ -71,7 +71,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> L
             return as_tensor(np.from_dlpack(x))
         except (BufferError, RuntimeError):  # NumPy has no bfloat16 and cannot see a GPU's memory.
             with jax.enable_x64(True):
-                return as_tensor(np.array(jnp.from_dlpack(x)))
+                return as_tensor(jnp.copy(jnp.from_dlpack(x)).block_until_ready())
 
 
 def full(shape: Integers, fill_value: Any, dtype: Any = None, *, device: Any = None) -> LazyTensor:

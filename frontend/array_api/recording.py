@@ -87,8 +87,12 @@ def _fragment(function: Callable[..., Any], types: tuple[Tensor, ...], args: Any
 
 
 def fragment_for(function: Callable[..., Any], types: Sequence[Tensor], recipe: Recipe) -> Fragment:
+    def compute(*arrays: Any) -> Any:
+        with jax.default_matmul_precision(_precision_for(types)):
+            return function(*arrays, *recipe.args, **recipe.kwargs)
+
     try:
-        fragment = trace(lambda *arrays: function(*arrays, *recipe.args, **recipe.kwargs), types, recipe.name)
+        fragment = trace(compute, types, recipe.name)
     except Exception as error:
         shown = [f"{dtypes.NUMPY[type_.dtype]}{list(type_.shape)}" for type_ in types]
         # An index's other operands are how we carry its integers, and would mean nothing to the user.
@@ -98,3 +102,9 @@ def fragment_for(function: Callable[..., Any], types: Sequence[Tensor], recipe: 
         fragment.tree = _ONE_ARRAY
     RECIPES[fragment] = recipe
     return fragment
+
+
+def _precision_for(types: Sequence[Tensor]) -> str | None:
+    """The precision of products: NumPy's, unless the user has set one. JAX's own is TF32 on a GPU and bf16 on a TPU."""
+    has_bits_to_lose = any(dtypes.BITS[type_.dtype] > 16 for type_ in types)
+    return jax.config.jax_default_matmul_precision or ("highest" if has_bits_to_lose else None)

@@ -149,16 +149,19 @@ def test_a_steps_key_has_every_setting_that_the_compile_options_are_made_from(mo
 
 
 @pytest.mark.parametrize(
-    "product", [lambda x: x @ x, lambda x: xp.tensordot(x, x, 1), lazyhlo.jit(lambda x: x @ x)], ids=["@", "xp", "jit"]
+    ("product", "by_default"),
+    [(lambda x: x @ x, True), (lambda x: xp.tensordot(x, x, 1), True), (lazyhlo.jit(lambda x: x @ x), False)],
+    ids=["@", "xp", "jit"],
 )
-def test_a_product_has_the_precision_in_force_when_it_is_recorded(product):
+def test_a_product_has_the_precision_in_force_when_it_is_recorded(product, by_default):
     def is_highest():
         return "HIGHEST" in str(product(filled(1, (3, 3)))._node.origin.body("cpu").module)
 
     seen = [is_highest()]
-    with jax.default_matmul_precision("highest"):
-        seen += [is_highest(), is_highest()]
-    assert [*seen, is_highest()] == [False, True, True, False]
+    for precision in ("highest", "highest", "tensorfloat32"):
+        with jax.default_matmul_precision(precision):
+            seen.append(is_highest())
+    assert [*seen, is_highest()] == [by_default, True, True, False, by_default]
 
 
 def test_a_setting_that_changes_no_op_compiles_nothing():

@@ -17,7 +17,7 @@ from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.inline import Inline
 from lazyhlo.runtime.host_transfers import mark_transfers
 from lazyhlo.runtime.lazy.fragments import Body, Fragment
-from lazyhlo.runtime.targets import keep_libtpu_offline
+from lazyhlo.runtime.targets import keep_libtpu_offline, with_default_device
 
 _WIDE = frozenset({"f64", "i64", "ui64", "complex<f64>"})
 
@@ -70,13 +70,16 @@ def fragment_of(traced: Any, name: str, x64: bool) -> Fragment:
 
 
 def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
+    export_name, device = _lowering_for(platform)
     with (
+        # JAX refuses to lower a callback for another platform than that of its default device.
+        jax.default_device(device),
         jax.enable_x64(x64),
         jax_adapter.explicit_64_bits(),
         jax_adapter.outside_any_trace(),
         jax_adapter.with_shardy(),
     ):
-        lowered = jax_adapter.lower(traced, platform)
+        lowered = jax_adapter.lower(traced, export_name)
     module = import_mlir(lowered.compiler_ir(), name)
     if len(module.body.block.ops) > 1:
         for pass_ in (Inline(), DeadCodeElimination()):
@@ -91,6 +94,15 @@ def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
     callbacks = [partial(_call_back, each.function, x64) for each in handed_over]
     has_effects, keepalives = bool(callbacks and traced.jaxpr.effects), jax_adapter.keepalives(lowered)
     return Body(module, callbacks, jax_adapter.token_count(lowered), sharding, has_effects, keepalives)
+
+
+def _lowering_for(platform: str) -> tuple[str, Any]:
+    """JAX's name for the platform, which tells CUDA from ROCm, and a device of it if this machine has one."""
+    try:
+        target = with_default_device(platform)
+    except Error:
+        return platform, None
+    return target.description.export_name, target.first(1)[0]
 
 
 def _call_back(callback: Callable[..., Any], x64: bool, *arguments: Any) -> Any:

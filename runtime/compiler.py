@@ -42,7 +42,9 @@ _LARGE_PROGRAM_BYTES = 100_000
 _HINTS = {
     re.compile("more parameters"): "add tuplify-params to the pipeline, or lower its threshold",
     _OUT_OF_MEMORY: "a memory budget makes lazyhlo recompute or offload to fit",
-    re.compile("(?i)no registered implementation|custom call .* not found"): "its handler is not registered here",
+    re.compile(
+        "(?i)no registered implementation|no FFI handler|custom call .* not found"
+    ): "its handler is not registered here",
 }
 
 
@@ -137,8 +139,7 @@ class Compiler:
     def _compile(self, module: ModuleOp, text: str, interface: Interface, xla_options: Mapping[str, Any]) -> Any:
         devices = self.target.first(interface.device_count)
         options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), xla_options)
-        if "lapack_" in text:
-            jax_adapter.load_lapack()
+        jax_adapter.load_solvers(text)
         try:
             if self.target.is_compile_only:
                 compiled = jax_adapter.compile_only(mlir.parse_text(text, "<stablehlo>"), devices, options)

@@ -36,7 +36,10 @@ _HARMLESS_CALL = re.compile(
     r"|(mhlo|stablehlo|xla\.sdy)\.|xla_\w*python_"
 )
 # Those of JAX's own libraries and of Pallas. They may object to their operands' types, but never to the values.
-_LIBRARY_CALL = re.compile(r"(lapack|blas|(cu|hip)(solver|blas|sparse|hybrid)?|mosaic_gpu)_|tpu_custom_call")
+_LIBRARY_CALL = re.compile(
+    r"(lapack|blas|(cu|hip)(solver|blas|sparse|hybrid|dnn)?|mosaic_gpu|triton_kernel)_|__(cudnn|gpu|op)\$"
+    r"|tpu_custom_call|(Eigh|Qr|LuDecomposition|ProductOfElementaryHouseholderReflectors)$"
+)
 _BUFFER_IS_GONE = re.compile("deleted or donated|has been deleted|shards, got")
 
 
@@ -227,8 +230,7 @@ class Executable:
         interface = Interface.from_json(header["interface"])
         devices = target.first(interface.device_count)
         options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), {})
-        if "lapack_" in header["stablehlo"]:
-            jax_adapter.load_lapack()
+        jax_adapter.load_solvers(header["stablehlo"])
         try:
             compiled = jax_adapter.deserialize_executable(compiled_bytes, devices, options, callbacks)
         except RuntimeError as error:

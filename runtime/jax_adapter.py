@@ -1,7 +1,6 @@
 """The runtime's only uses of private jax and jaxlib names, and of those that differ between versions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -11,9 +10,10 @@ from jax._src import config, core, distributed, hardware_utils, pickle_util, sha
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lax import linalg
-from jax._src.lib import _jax, _profiler, xla_client
+from jax._src.lib import _jax, _profiler, gpu_solver, xla_client
 from jax.extend.backend import get_compile_options
 
+from lazyhlo.ir.caches import memoised
 from lazyhlo.lowering import mlir
 from lazyhlo.passes.guards.faults import DISABLED_PASSES
 from lazyhlo.runtime.line_names import with_line_names
@@ -37,6 +37,10 @@ _value = attrgetter("value")
 
 tracing_options = config.trace_context
 """The settings of JAX that can change a trace, such as x64 and the precision of matmul."""
+default_device = pxla.get_default_device
+"""The device on which JAX would put a new array in this thread."""
+DEFAULT_DEVICE_SETTING = config.default_device
+"""Its `value` is what `jax.default_device` has set, or None. Reading it starts no backend."""
 
 
 def has_tpu_chips() -> bool:
@@ -56,13 +60,23 @@ def bind_cpu_collectives(host: str) -> None:
     xla_bridge.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)
 
 
-@cache
-def load_lapack() -> None:
-    """Register jaxlib's LAPACK kernels.
+def load_solvers(text: str) -> None:
+    """Initialise the solvers that a program calls: LAPACK's, and those that a GPU shares with the host.
 
-    JAX does this only when it lowers a LAPACK call itself. Running one without it is a segmentation fault.
+    JAX does this only when it lowers such a call itself. Running one without it is a segmentation fault.
     """
-    linalg.initialize_lapack()
+    if "lapack_" in text:
+        linalg.initialize_lapack()
+    if "cuhybrid_" in text or "hiphybrid_" in text:
+        gpu_solver.initialize_hybrid_kernels()
+
+
+def topology_fingerprint(devices: Sequence[Any]) -> int | None:
+    """A hash of what the compiler is told about these devices, or None where the backend cannot say."""
+    try:
+        return int(xla_client.get_topology_for_devices(list(devices)).fingerprint())
+    except RuntimeError:
+        return None
 
 
 def compile_settings() -> tuple[Any, ...]:
@@ -138,7 +152,7 @@ def _device_list(devices: Sequence[Any]) -> Any:
     return xla_client.DeviceList(tuple(devices))
 
 
-@cache
+@memoised(4096)
 def single_device_sharding(device: Any, memory_space: str) -> Any:
     return sharding_impls.make_single_device_sharding(device, memory_kind=memory_space)
 
@@ -160,7 +174,7 @@ def sharding_from_hlo(hlo_sharding: Any, mesh: Any, devices: Sequence[Any], memo
     return sharding_impls.GSPMDSharding(devices, hlo_sharding, memory_kind=memory_space)
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def abstract_value(shape: tuple[int, ...], dtype: Any, sharding: Any) -> Any:
     plain = core.ShapedArray(shape, dtype, memory_space=core.mem_kind_to_space(sharding.memory_kind))
     return core.update_aval_with_sharding(plain, sharding)
@@ -192,7 +206,7 @@ def copy_to_devices(array: np.ndarray[Any, Any], aval: Any, sharding: Any) -> An
     return ArrayImpl(aval, sharding, shards, committed=True, _skip_checks=True)
 
 
-@lru_cache(maxsize=4096)
+@memoised(4096)
 def default_layout(shape: tuple[int, ...], dtype: Any, sharding: Any) -> Any:
     """The layout in which XLA reads such an argument, or None for a shape that has only one order of elements."""
     if len(shape) < 2:

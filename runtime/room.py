@@ -2,6 +2,7 @@
 
 On CPU, XLA takes a program's donated inputs at the call and allocates later, in the background. If that fails the
 inputs are gone, reading a result aborts the process, and so do the other devices of a mesh when they tire of waiting.
+A GPU, too, may have taken the inputs by the time that it finds no room for the rest.
 """
 
 import mmap
@@ -69,6 +70,31 @@ def require_room(subject: str, size: int) -> bool:
             return True
         time.sleep(pause)
     raise AllocationError(f"{subject} needs {show_size(size)} of memory, more than this process may still allocate")
+
+
+def bounded_gpus(devices: Sequence[Any]) -> list[Any]:
+    """Those of `devices` that are this process's GPUs, and whose allocator has a limit that it never exceeds."""
+    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default").lower() not in ("default", "bfc"):
+        return []
+    own = [each for each in devices if each.platform == "gpu" and each.process_index == each.client.process_index()]
+    return [each for each in own if (each.memory_stats() or {}).get("bytes_limit")]
+
+
+def require_gpu_room(subject: str, size: int, gpus: Sequence[Any], inputs: Sequence[Any]) -> None:
+    """Raise unless each of these GPUs has `size` bytes free, at the latest when `inputs` have been computed."""
+    if size < NEGLIGIBLE_BYTES or size <= _least_free(gpus):
+        return
+    wait_for(inputs)
+    for pause in _PAUSES:
+        time.sleep(pause)
+        if size <= (free := _least_free(gpus)):
+            return
+    advice = "a memory budget makes lazyhlo recompute or offload to fit"
+    raise AllocationError(f"{subject} needs {show_size(size)} on the GPU, which has {show_size(free)} free; {advice}")
+
+
+def _least_free(gpus: Sequence[Any]) -> int:
+    return int(min(stats["bytes_limit"] - stats["bytes_in_use"] for stats in (each.memory_stats() for each in gpus)))
 
 
 def is_rationed() -> bool:

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from lazyhlo.ir.errors import Error, excerpt, plural
-from lazyhlo.passes.framework.target import DESCRIBED_TPU, TPU_GENERATIONS, TargetDescription, describe
+from lazyhlo.passes.framework.target import DESCRIBED_TPU, DESCRIPTIONS, TPU_GENERATIONS, TargetDescription, describe
 
 # Without these, libtpu asks a cloud metadata server about the machine that it runs on.
 _OFFLINE_LIBTPU = {
@@ -15,6 +15,10 @@ _OFFLINE_LIBTPU = {
     "TPU_WORKER_HOSTNAMES": "localhost",
     "TPU_ACCELERATOR_TYPE": "v5litepod-4",
     "TPU_LOG_DIR": "disabled",
+}
+_IF_ABSENT = {
+    "gpu": "; an NVIDIA card needs the extra lazyhlo[cuda]",
+    "tpu": "; tpu:v5e compiles for one without the hardware",
 }
 
 
@@ -78,6 +82,21 @@ def as_target(target: str | Target) -> Target:
     return _find_target(target)
 
 
+def with_default_device(name: str | None) -> Target:
+    """The target `name`, or without one that of JAX's default device. That device comes first if it is among them."""
+    from lazyhlo.runtime import jax_adapter
+
+    keep_libtpu_offline()
+    try:
+        device = jax_adapter.default_device()
+    except RuntimeError as error:
+        raise Error(f"JAX has no default device: {excerpt(str(error), 300)}") from None
+    if name is None and device.platform not in DESCRIPTIONS:
+        raise Error(f"JAX's default device is on {device.platform}, which is no target of lazyhlo; name the target cpu")
+    target = as_target(name or device.platform)
+    return target.on(sorted(target.devices, key=lambda each: each != device))
+
+
 @cache
 def _find_target(name: str) -> Target:
     import jax
@@ -88,7 +107,7 @@ def _find_target(name: str) -> Target:
     try:
         return Target(name, tuple(jax.devices(name)))
     except RuntimeError as error:
-        hint = "; tpu:v5e compiles for one without the hardware" if name == "tpu" else ""
+        hint = _IF_ABSENT.get(name, "")
         raise Error(f"JAX finds no {name.upper()} on this machine{hint} ({excerpt(str(error), 200)})") from None
 
 

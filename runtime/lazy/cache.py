@@ -130,7 +130,8 @@ def _load(folder: str, name: str, target: Target, callbacks: Callbacks) -> Execu
 def _file_name(source: Hashable, target: Target) -> str:
     """The key of an executable on disk. A device's `repr` says where in the topology it is."""
     devices = [(device, device.device_kind, device.client.platform_version) for device in target.devices]
-    parts = (source, target.name, devices, target.devices[0].client.process_index(), _installation())
+    topology = jax_adapter.topology_fingerprint(target.devices), target.devices[0].client.process_index()
+    parts = (source, target.name, devices, topology, _installation())
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 

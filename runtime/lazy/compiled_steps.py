@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -27,13 +28,15 @@ from lazyhlo.runtime.lazy.scalars import ScalarVector
 from lazyhlo.runtime.lazy.step_mesh import Grid, familiar_shardings, grid_of
 from lazyhlo.runtime.lazy.structure import Structure, picker
 from lazyhlo.runtime.room import (
+    bounded_gpus,
     has_room,
     is_rationed,
+    require_gpu_room,
     require_room,
     run_error,
     translating_xla,
 )
-from lazyhlo.runtime.targets import as_target
+from lazyhlo.runtime.targets import Target, as_target
 
 _Nodes = Sequence[Node]
 _value, _token_of = attrgetter("value"), methodcaller("consume_token")
@@ -52,24 +55,22 @@ class CompiledStep:
         settings: Settings,
     ) -> None:
         self.structure, self.boundary, self.positions = structure, boundary, positions
-        target = as_target(settings.target)
-        if grid:
-            _check_platform(grid, settings)
-            target = target.on(target.first(grid.mesh.size) if target.is_compile_only else grid.devices)
+        target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
         with paused_gc():
-            module, callbacks = assemble(structure, boundary, positions, grid, settings.platform)
+            module, callbacks = assemble(structure, boundary, positions, grid, target.platform)
             self.callers = [node for node, _ in callbacks]
             # An outside pass may count on a kernel having the operands that it was called with.
             may_carry = not any(outside_spans(settings.pipeline.passes))
             self.precautions = (
                 Precautions(module, structure, boundary, self.callers, grid, may_carry) if callbacks else None
             )
-            keepalives = keepalives_of(structure.origins, settings.platform)
+            keepalives = keepalives_of(structure.origins, target.platform)
             functions = [function for _, function in callbacks]
             cached, is_new = executable_for(module, functions, keepalives, target, settings)
         self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        recompiles.note(recompiles.Sketch(structure, boundary, positions, settings, digests, jax_settings), is_new)
+        sketch = recompiles.Sketch(structure, boundary, positions, settings, digests, jax_settings, target)
+        recompiles.note(sketch, is_new)
         self.executable = executable = cached.executable
         self.running = cached.callbacks.running
         self.vectors: list[ScalarVector] = []
@@ -83,6 +84,8 @@ class CompiledStep:
             for parameter, index in enumerate(boundary.buffers)
             if not _is_in_place(origins[index], wanted[parameter])
         ]
+        self.copies = {parameter: WeakKeyDictionary[Node, Any]() for parameter, _ in self.moves}
+        """For each of those, the copy that the last run made, for as long as its node lives."""
         self.vectors = [
             ScalarVector(elements, dtype, sharding)
             for (dtype, elements), sharding in zip(
@@ -97,6 +100,8 @@ class CompiledStep:
         self.consumed = self.donated.difference(parameter for parameter, _ in self.moves)
         self.borrowed = [parameter for parameter, index in enumerate(boundary.buffers) if not origins[index].owned]  # type: ignore[attr-defined]
         self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
+        self.gpus = bounded_gpus(target.first(executable.interface.device_count))
+        self.gpu_bytes = executable.memory.peak_bytes - executable.memory.argument_bytes
 
     def is_current(self, settings: Settings) -> bool:
         """Whether the outside passes still make the same of this step."""
@@ -119,13 +124,31 @@ class CompiledStep:
         for parameter in self.borrowed:
             await_array(arguments[parameter], "a JAX array that a lazy tensor was made from")
         for parameter, sharding in self.moves:
-            arguments[parameter] = relocated(arguments[parameter], sharding, copy=parameter in self.donated)
+            arguments[parameter] = self._fetch(parameter, nodes[self.boundary.buffers[parameter]], sharding)
         for vector in self.vectors:
             arguments.append(vector.buffer)
+        if self.gpus:
+            require_gpu_room("the step", self.gpu_bytes, self.gpus, arguments)
         is_contested = require_room("the step", executable.new_bytes)
         if not (is_contested or self.precautions or executable.fallible_calls):
             return self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
         return self._run_watched(nodes, arguments, blame)
+
+    def _fetch(self, parameter: int, node: Node, sharding: Any) -> Any:
+        """The buffer of a node that is not where the executable wants it. Later steps need not copy it again."""
+        if parameter in self.donated:
+            return relocated(node.value, sharding, copy=True)
+        origin: Any = node.origin
+        if sharding.num_devices == origin.sharding.num_devices == 1 and sharding.memory_kind == origin.space:
+            moved = relocated(node.value, sharding, copy=False)
+            node.value, node.origin = moved, buffer_origin(node.type, sharding, origin.owned)
+            return moved
+        # The user chose this tensor's space or sharding, so it stays there.
+        copies = self.copies[parameter]
+        if node not in copies:
+            copies.clear()
+            copies[node] = relocated(node.value, sharding, copy=False)
+        return copies[node]
 
     @staticmethod
     def _launch(launch: Callable[..., Any], arguments: list[Any], finish: Callable[[Any], _Nodes]) -> _Nodes:
@@ -258,6 +281,12 @@ def relocated(array: Any, sharding: Any, copy: bool) -> Any:
     return put(np.asarray(array), sharding)
 
 
-def _check_platform(grid: Grid, settings: Settings) -> None:
-    if ":" not in settings.target and grid.devices[0].platform != settings.platform:
-        raise Error(f"the mesh is made of {grid.devices[0].platform} devices, but the target is {settings.target}")
+def _target_of_mesh(grid: Grid, settings: Settings) -> Target:
+    """A step runs on the devices of its mesh, which must be of the target if the user has named one."""
+    platform = grid.devices[0].platform
+    target = as_target(settings.target or platform)
+    if target.is_compile_only:
+        return target.on(target.first(grid.mesh.size))
+    if platform != target.platform:
+        raise Error(f"the mesh is made of {platform} devices, but the target is {target.name}")
+    return target.on(grid.devices)

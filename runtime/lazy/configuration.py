@@ -18,9 +18,9 @@ from lazyhlo.passes.alias_buffers import AliasBuffers
 from lazyhlo.passes.framework.dumps import DumpOptions
 from lazyhlo.passes.framework.registry import LOWERING, known_names
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
-from lazyhlo.runtime.jax_adapter import compile_settings
+from lazyhlo.runtime.jax_adapter import DEFAULT_DEVICE_SETTING, compile_settings
 from lazyhlo.runtime.lazy.tape import TAPES
-from lazyhlo.runtime.targets import as_target, check_target_name
+from lazyhlo.runtime.targets import Target, as_target, check_target_name, with_default_device
 
 ENVIRONMENT_VARIABLE = "LAZYHLO_FLAGS"
 
@@ -29,7 +29,8 @@ ENVIRONMENT_VARIABLE = "LAZYHLO_FLAGS"
 class Settings:
     aliasing: bool = True
     passes: Pipeline = field(default_factory=lambda: as_pipeline(None))
-    target: str = "cpu"
+    target: str | None = None
+    """None follows JAX's default device."""
     memory_budget: int | None = None
     auto_step: bool = False
     cache_dir: str | None = None
@@ -39,13 +40,30 @@ class Settings:
     dumps: DumpOptions = field(default_factory=DumpOptions)
 
     @property
-    def platform(self) -> str:
-        return self.target.partition(":")[0]
+    def target_in_force(self) -> Target:
+        """What a step of this thread is compiled for. `jax.default_device` chooses among the devices."""
+        return self._place()[0]
 
-    @cached_property
+    @property
+    def platform(self) -> str:
+        return self._place()[0].platform
+
+    @property
     def device(self) -> Any:
         """Where new data goes. A compile-only target has no memory, so its data stays on the CPU."""
-        return as_target("cpu" if ":" in self.target else self.target).first(1)[0]
+        return self._place()[1]
+
+    def _place(self) -> tuple[Target, Any]:
+        chosen = DEFAULT_DEVICE_SETTING.value
+        if (place := self._places.get(chosen)) is None:
+            target = with_default_device(self.target)
+            (device,) = (as_target("cpu") if target.is_compile_only else target).first(1)
+            self._places[chosen] = place = target, device
+        return place
+
+    @cached_property
+    def _places(self) -> dict[Any, tuple[Target, Any]]:
+        return {}
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -57,7 +75,7 @@ class Settings:
     @property
     def key(self) -> Hashable:
         """Equal while these settings and JAX's give the same executables, but for what outside passes read."""
-        return self._own_key, compile_settings()
+        return self._own_key, self._place()[1], compile_settings()
 
     @cached_property
     def _own_key(self) -> Hashable:
@@ -104,7 +122,9 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(item.strip() for item in names)
 
 
-def _target(name: str, value: Any) -> str:
+def _target(name: str, value: Any) -> str | None:
+    if value is None:
+        return None
     check_target_name(value)
     as_target(value)
     return str(value)

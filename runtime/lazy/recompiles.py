@@ -15,6 +15,7 @@ from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Buffer, Result
 from lazyhlo.runtime.lazy.structure import Structure
+from lazyhlo.runtime.targets import Target
 
 _SETTINGS = ("aliasing", "passes", "target", "memory_budget", "cache_dir", "dumps")
 
@@ -27,6 +28,7 @@ class Sketch(NamedTuple):
     digests: Sequence[str]
     """Of what the outside passes gave."""
     jax_settings: Sequence[Any]
+    target: Target
 
 
 class _Op(NamedTuple):
@@ -92,6 +94,8 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
     for name in _SETTINGS:
         if getattr(old.settings, name) != getattr(new.settings, name):
             yield f"the setting {name} is {getattr(new.settings, name)}, but was {getattr(old.settings, name)}"
+    if old.target.devices[0] != new.target.devices[0]:
+        yield f"the step runs on {new.target.devices[0]}, but ran on {old.target.devices[0]}"
     for name, was, value in zip(COMPILE_SETTINGS, old.jax_settings, new.jax_settings, strict=True):
         if value != was:
             yield f"JAX's setting {name} is {value}, but was {was}"
@@ -120,7 +124,7 @@ def _at(op: _Op, number: int, difference: str) -> str:
 
 
 def _text(fragment: Fragment, sketch: Sketch) -> tuple[str, Any]:
-    body = fragment.body(sketch.settings.platform)
+    body = fragment.body(sketch.target.platform)
     return str(body.module), body.callbacks
 
 

@@ -23,11 +23,10 @@ from lazyhlo.runtime.lazy.nodes import MESHES_SEEN, Buffer, Node, buffer_origin,
 from lazyhlo.runtime.lazy.recording import put_on_tape
 from lazyhlo.runtime.lazy.step_mesh import binding_grid, grid_of
 from lazyhlo.runtime.meshes import from_jax_mesh, from_named_sharding
-from lazyhlo.runtime.targets import as_target
 
 
 def moved(node: Node, space: str) -> Node:
-    as_target(current_settings().target).check_space(space)
+    current_settings().target_in_force.check_space(space)
     return node if node.origin.space == space else put_on_tape(_transfer(node.type, space), node)
 
 

@@ -9,7 +9,7 @@ from recorder_probes import assert_all, counting, filled, next_line, output_of, 
 
 import lazyhlo
 from lazyhlo.passes import fit_memory
-from lazyhlo.runtime.lazy import compiled_steps, configuration, disk_cache, steps
+from lazyhlo.runtime.lazy import disk_cache, steps
 
 
 def test_a_changing_learning_rate_compiles_once():
@@ -71,8 +71,8 @@ def test_another_target_traces_and_compiles_anew(monkeypatch):
     from lazyhlo.runtime import targets
 
     described = targets.Target("gpu", tuple(jax.devices()))
-    for module in configuration, compiled_steps:
-        monkeypatch.setattr(module, "as_target", lambda name: described if name == "gpu" else targets.as_target(name))
+    find = targets._find_target
+    monkeypatch.setattr(targets, "_find_target", lambda name: described if name == "gpu" else find(name))
     per_platform = lazyhlo.jit(lambda x: jax.lax.platform_dependent(x, cpu=lambda a: a + 1, default=lambda a: a + 2))
     assert_all(per_platform(filled(0)), 1)
     with lazyhlo.configure(target="gpu"):

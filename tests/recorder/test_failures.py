@@ -175,7 +175,7 @@ def test_a_step_leaves_out_what_a_read_has_failed_on():
 
 def factorise_wrongly(x):
     """LAPACK's handler refuses a matrix of another dtype than its own, and only when it runs."""
-    jax_adapter.load_lapack()
+    jax_adapter.load_solvers("lapack_")
     results = jax.ShapeDtypeStruct(x.shape, x.dtype), jax.ShapeDtypeStruct((), np.int32)
     return jax.ffi.ffi_call("lapack_dpotrf_ffi", results)(x, uplo=np.uint8(ord("L")))[0].sum()
 

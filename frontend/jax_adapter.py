@@ -38,14 +38,15 @@ def with_shardy() -> Any:
     return config.use_shardy_partitioner(True)
 
 
-def lower(traced: Any, platform: str) -> Any:
+def lower(traced: Any, platform: str, own_rules: Sequence[Any] = ()) -> Any:
     """Lower a traced function for `platform`. On CPU, where Pallas has no compiler, its kernels are interpreted."""
     pallas = sys.modules.get("jax._src.pallas.pallas_call")
-    rules: Any = ((pallas.pallas_call_p, _interpret_pallas),) if pallas and platform == "cpu" else None
+    rules: Any = ((pallas.pallas_call_p, _interpret_pallas),) if pallas and platform == "cpu" else ()
     lowered = traced.lower(
         lowering_platforms=("cuda" if platform == "gpu" else platform,),
         _private_parameters=mlir.LoweringParameters(
-            override_lowering_rules=_TPU_CALLBACKS if platform == "tpu" else rules, hoist_constants_as_args=False
+            override_lowering_rules=(*own_rules, *(_TPU_CALLBACKS if platform == "tpu" else rules)) or None,
+            hoist_constants_as_args=False,
         ),
     )
     # JAX would keep the module and its MLIR context, over 1 MB, for as long as the trace lives.
@@ -154,6 +155,30 @@ def is_from_jax_random(jaxpr: Any) -> bool:
 def key_parts(key: Any) -> tuple[Any, Any]:
     """What `PRNGKeyArray` is made from: the generator and the bits."""
     return key._impl, key._base_array
+
+
+def without_keys(values: Sequence[Any]) -> list[Any]:
+    """The values, with its bits in place of each typed PRNG key."""
+    return [prng.random_unwrap(value) if generator_of(value) else value for value in values]
+
+
+def with_keys(values: Sequence[Any], avals: Sequence[Any]) -> list[Any]:
+    """Undo `without_keys`, for values of these types."""
+    pairs = zip(values, map(generator_of, avals), strict=True)
+    return [prng.random_wrap(value, impl=impl) if impl else value for value, impl in pairs]
+
+
+def equation_as_function(
+    primitive: Any, parameters: dict[str, Any], inputs: Sequence[Any], outputs: Sequence[Any]
+) -> tuple[Callable[..., Any], bool]:
+    """A function that applies a primitive as an equation of a jaxpr did, and whether that has effects."""
+    given, made = [core.Var(aval) for aval in inputs], [core.Var(aval) for aval in outputs]
+    is_callback = primitive.name in ("io_callback", "debug_callback", "debug_print")
+    inner = [each.effects for each in core.jaxprs_in_params(parameters)]
+    equation = core.new_jaxpr_eqn(given, made, primitive, parameters, core.no_effects)
+    info = core.DebugInfo(primitive.name, primitive.name, None, None)
+    function = partial(core.eval_jaxpr, core.Jaxpr([], given, made, [equation], debug_info=info), [])
+    return function, is_callback or bool(parameters.get("has_side_effect")) or any(inner)
 
 
 def generator_of(value: Any) -> Any:

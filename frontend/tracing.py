@@ -10,8 +10,10 @@ from xdsl.context import Context
 from lazyhlo.frontend import jax_adapter
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error
+from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.partitioning import meshes_of
 from lazyhlo.ir.types import Tensor
+from lazyhlo.ir.xdsl_adapter import set_name
 from lazyhlo.lowering.reading.importer import import_mlir
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.inline import Inline
@@ -81,6 +83,9 @@ def _lower(traced: Any, name: str, x64: bool, platform: str) -> Body:
     ):
         lowered = jax_adapter.lower(traced, export_name)
     module = import_mlir(lowered.compiler_ir(), name)
+    # The names that JAX gives are those of the wrapper in `stage`.
+    for argument in graph_of(module).body.args:
+        set_name(argument, None)
     if len(module.body.block.ops) > 1:
         for pass_ in (Inline(), DeadCodeElimination()):
             pass_.apply(Context(), module)

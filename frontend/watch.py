@@ -56,6 +56,13 @@ class _Tracing(threading.local):
     """That of the function which `jit` is tracing in this thread."""
     embedded: list[Any] | None = None
     """The tensors whose values JAX has taken for that function, where they could not become its operands."""
+    is_in_to_jax = False
+    """Whether `to_jax` is tracing a function on which it will run the configured passes."""
+
+    @property
+    def passes_will_run(self) -> bool:
+        """Whether the configured passes will see what is traced now, so that running them here would do so twice."""
+        return self.watch is not None or self.is_in_to_jax
 
 
 TRACING = _Tracing()

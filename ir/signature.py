@@ -38,6 +38,8 @@ class Port:
     """The memory space. A parameter without one is on the device; a result stays where it is produced."""
     sharding: str | None = None
     extra: Entries = ()
+    name: str | None = None
+    """A result's path, such as `result.loss`. That of a parameter is the name of its value."""
 
     @staticmethod
     def read(entries: dict[str, str]) -> Port:
@@ -61,6 +63,7 @@ class Port:
 
 
 _PORT_FIELDS = (
+    String("name", None),
     Bool("donatable", False),
     Int("prefer", None),
     Int("alias", None),

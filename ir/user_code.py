@@ -1,18 +1,31 @@
 """Telling a user's Python from the libraries that it calls, so that an op or an error names their line."""
 
+import os
+import re
 import sys
 from types import CodeType, FrameType
 
 from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Position
 
-_LIBRARIES = {"lazyhlo", "xdsl", "numpy", "ml_dtypes", "networkx", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
+_PACKAGES = ("lazyhlo", "xdsl", "numpy", "ml_dtypes", "networkx", "jax", "jaxlib", "torch")
+_FRAMEWORKS = ("flax", "optax", "equinox", "haiku", "chex")
+_LIBRARIES = {*_PACKAGES, *_FRAMEWORKS, *sys.stdlib_module_names}
+_ROOT = re.escape(os.path.dirname(os.path.dirname(__file__)))
+_LIBRARY_FILE = re.compile(
+    rf"(?:-packages[/\\](?:{'|'.join(_PACKAGES + _FRAMEWORKS)})|^{_ROOT}.(?:frontend|runtime|tools))[/\\]"
+)
 _MODULES = Cache[bool](4096)
 
 
 def is_library(module_name: str | None) -> bool:
     """Whether the module is part of lazyhlo or of what that builds on. Code that belongs to no module is the user's."""
     return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def is_library_file(path: str) -> bool:
+    """`is_library` for a source file, which may be that of another machine."""
+    return bool(_LIBRARY_FILE.search(path))
 
 
 def user_frame(frame: FrameType) -> FrameType:

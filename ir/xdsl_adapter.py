@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
 from xdsl.parser import Parser
 
@@ -136,7 +136,24 @@ def location_at(file: str, line: int, column: int) -> LocationAttr:
     return location
 
 
-def position_at(location: LocationAttr) -> Position | None:
+def with_scope(location: LocationAttr, scope: str) -> LocationAttr:
+    """The position of `location` in this scope, or in none for ""."""
+    place: Any = location.location if isinstance(location, NameLoc) else location
+    if not scope:
+        return place if isinstance(place, FileLineColLoc) else NO_LOCATION
+    named = _new(NameLoc)
+    object.__setattr__(named, "desc", _file_attr(scope))
+    object.__setattr__(named, "location", place)
+    return named
+
+
+def scope_at(location: LocationAttr) -> str:
+    return location.desc.data if type(location) is NameLoc else ""
+
+
+def position_at(location: Any) -> Position | None:
+    if type(location) is NameLoc:
+        location = location.location
     if isinstance(location, FileLineColLoc):
         return Position(location.filename.data, location.line.data, location.column.data)
     return None

@@ -23,7 +23,9 @@ _HOMES = {
     "parse": "lazyhlo.runtime.programs",
     "profile": "lazyhlo.tools.profiling.profiler",
     "shard": "lazyhlo.frontend.placement",
+    "to_jax": "lazyhlo.frontend.to_jax.function",
     "to_memory": "lazyhlo.frontend.placement",
+    "trace": "lazyhlo.frontend.jit.graphs",
     "why_recompiled": "lazyhlo.runtime.lazy.recompiles",
 }
 __all__ = sorted(_HOMES)

@@ -6,6 +6,7 @@ from lazyhlo.ir.dimensions import DimensionRule, Role
 from lazyhlo.ir.errors import require
 from lazyhlo.ir.fields import Bool, Float32, Int, Ints, String
 from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.names import is_named, parameters, scope_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.operands import Operand, OperandGroup
 from lazyhlo.ir.resizing import rebuild
@@ -37,12 +38,15 @@ __all__ = [
     "count",
     "flops",
     "graph_of",
+    "is_named",
     "liveness",
     "load_plugin",
     "measure",
     "ops",
+    "parameters",
     "rebuild",
     "require",
+    "scope_of",
     "target",
     "tensor_of",
     "to_networkx",

@@ -9,17 +9,18 @@ from xdsl.ir import Block, SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.attrs import Attrs
 from lazyhlo.ir.decomposition import decomposed
-from lazyhlo.ir.errors import Error
+from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import graph_of, module_attributes
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sharding import SHARDY_PREFIX
 from lazyhlo.ir.signature import DEVICE, Port
+from lazyhlo.ir.text.printer import show_location
 from lazyhlo.ir.text.syntax import quote, show_entries, show_name
 from lazyhlo.ir.types import Type, show_types, type_of, types_of
 from lazyhlo.ir.verifier import verify
-from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, paused_gc, position_of
+from lazyhlo.ir.xdsl_adapter import name_of, operands_of, ops_of, paused_gc, position_of, scope_at
 from lazyhlo.lowering import attributes
 
 # jaxlib keeps aliases, spaces and shardings only for a flat @main that it tuples itself, so the text just says so.
@@ -67,6 +68,8 @@ class _Emitter:
             texts = {port: _port_text(port, default_memory) for port in set(ports)}
             both = [text + texts[port] for text, port in zip([*parameters, *results], ports, strict=True)]
             parameters, results = both[: len(parameters)], both[len(parameters) :]
+            names = [show_location(name_of(argument) or "", None) for argument in function.body.args]
+            parameters = [text + name for text, name in zip(parameters, names, strict=True)]
         self.lines.append(f"  func.func {head}({', '.join(parameters)}) -> ({', '.join(results)}) {{")
         for op in ops_of(function.body)[:-1]:
             self.write_op(op, "    ")
@@ -93,8 +96,10 @@ class _Emitter:
             names.update({result: f"{number}#{index}" for index, result in enumerate(results)})
             defines = f"{number}:{len(results)} = "
         head = f"{indent}{defines}{name}({', '.join(map(names.__getitem__, operands))})"
-        if self.locations and (position := position_of(op)):
-            tail += f" loc({quote(position.file)}:{position.line}:{position.column})"
+        if (scope := scope_at(op.location)) or self.locations:
+            # The profiler finds an op by its line in this text, which the parser gives only to one without a location.
+            position = position_of(op) if self.locations else Position("-", len(self.lines) + 1, 1)
+            tail += show_location(scope and f"{scope}/{op.name.rpartition('.')[2]}", position)
         for index, region in enumerate(op.regions):
             self.lines.append(f"{indent}}}, {{" if index else f"{head} ({{")
             self.write_block(region.block, indent)
@@ -134,7 +139,7 @@ def _op_texts(op: LazyOp, attrs: Attrs, operands: tuple[Type, ...], results: tup
 
 
 def _port_text(port: Port, default_memory: str | None) -> str:
-    entries = []
+    entries = [] if port.name is None else [("jax.result_info", quote(port.name))]
     if port.alias is not None:
         entries.append(("tf.aliasing_output", f"{port.alias} : i32"))
     if memory := port.memory or default_memory:

@@ -148,6 +148,12 @@ def traced(work: Callable[[], object]) -> Any:
     return trace
 
 
+def kept_arguments(lowered: Any) -> tuple[set[int], int]:
+    """The flat arguments that the entry of a `Lowered` takes, and how many tokens it takes before them."""
+    arguments = lowered._lowering.compile_args
+    return set(arguments["kept_var_idx"]), len(arguments["ordered_effects"])
+
+
 def _device_list(devices: Sequence[Any]) -> Any:
     return xla_client.DeviceList(tuple(devices))
 

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.limits import MAX_FILE_BYTES
@@ -21,12 +21,21 @@ def load(path: str | os.PathLike[str], *, input_shapes: Shapes | None = None) ->
     return read_any(read_file(os.fspath(path)), display_name(os.fspath(path)), input_shapes)
 
 
-def parse(text: str | bytes, *, input_shapes: Shapes | None = None) -> Module:
-    """`load` for a program that is already in memory."""
+def parse(text: Any, *, input_shapes: Shapes | None = None) -> Module:
+    """`load` for a program that is already in memory: text, bytes, or JAX's `Lowered` or `Exported`."""
+    if is_from_jax(text):
+        from lazyhlo.runtime.exported import import_from_jax
+
+        return import_from_jax(text, input_shapes)
     if not isinstance(text, str | bytes | bytearray):
-        raise Error(f"parse takes text or bytes, not a {type(text).__name__}")
+        raise Error(f"parse takes text or bytes, or JAX's Lowered or Exported, not a {type(text).__name__}")
     _check_size(len(text), "the text")
     return read_any(text if isinstance(text, str) else bytes(text), "<text>", input_shapes)
+
+
+def is_from_jax(program: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(program, jax.stages.Lowered | jax.export.Exported)
 
 
 def read_any(source: str | bytes, file: str, input_shapes: Shapes | None = None, first_line: int = 1) -> Module:

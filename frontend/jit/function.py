@@ -24,13 +24,15 @@ from lazyhlo.frontend.jit.keys import lazy_key
 from lazyhlo.frontend.jit.staging import Lowered, Staging
 from lazyhlo.frontend.jit.static_arguments import StaticParameters
 from lazyhlo.frontend.jit.widths import narrow_integer_uses
+from lazyhlo.frontend.paths import argument_paths
 from lazyhlo.frontend.tracing import needs_x64, spec_of
-from lazyhlo.frontend.watch import NeedsX64
+from lazyhlo.frontend.watch import TRACING, NeedsX64
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.user_code import user_frame
 from lazyhlo.runtime.lazy import steps
+from lazyhlo.runtime.lazy.configuration import DEFAULTS, current_settings
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar
 from lazyhlo.runtime.lazy.nodes import EXPLICIT_MESHES, Node, Scalar
@@ -91,12 +93,28 @@ class _Jitted:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if not jax_adapter.is_outside_any_trace():
-            return self._function(*arguments, **keywords)
+            return self._call_under_jax(arguments, keywords)
         static: tuple[Any, ...] = ()
         if self._static:
             arguments, static = self._static.split(arguments, keywords)
         leaves, tree = default_registry.flatten((arguments, keywords))
         return self._record_call(leaves, tree, static, False)
+
+    def _call_under_jax(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Under a transformation of JAX's no step is recorded, so passes that the user configured run through JAX."""
+        if current_settings().passes == DEFAULTS.passes or TRACING.passes_will_run:
+            return self._function(*arguments, **keywords)
+        from lazyhlo.frontend.to_jax.function import call_through_passes
+
+        static: tuple[Any, ...] = ()
+        if self._static:
+            arguments, static = self._static.split(arguments, keywords)
+
+        @functools.wraps(self._function, updated=())
+        def with_static(*arguments: Any, **keywords: Any) -> Any:
+            return _call_with_static(self._function, arguments, keywords, static)
+
+        return call_through_passes(with_static, arguments, keywords)
 
     def _record_call(self, leaves: list[Any], tree: Any, static: tuple[Any, ...], is_wide: bool) -> Any:
         try:
@@ -182,6 +200,7 @@ class _Jitted:
             if not _can_supply(_Need.SHARDINGS, nodes):
                 raise
             return _Need.SHARDINGS, []
+        lowered.fragment.parameter_names = flat.paths
         guards = self._check_changes(survey, lowered.operands, lowered.sources, flat.runs)
         is_repeatable = not (lowered.has_drawn or survey.has_drawn or survey.changed)
         captures = Captures(guards, lowered.sources, is_repeatable)
@@ -230,6 +249,7 @@ class _FlatCall:
     def __init__(self, function: Callable[..., Any], tree: Any, notes: dict[int, Any], static: tuple[Any, ...]) -> None:
         self._function, self._tree, self._notes, self._static = function, tree, notes, static
         self.runs = 0
+        self.paths: list[str] = []
         self.result_tree: Any = None
         self.keys: dict[int, Any] = {}
 
@@ -240,13 +260,21 @@ class _FlatCall:
             if impl not in (_WEAK, _LARGE):
                 leaves[index] = jax.random.wrap_key_data(leaves[index], impl=impl)
         arguments, keywords = self._tree.unflatten(leaves)
-        given = {place: value for place, value, _ in self._static}
-        arguments = [given.pop(index, value) for index, value in enumerate(arguments)]
-        results, self.result_tree = jax.tree.flatten(self._function(*arguments, **keywords, **given))
+        self.paths = argument_paths(self._function, arguments, keywords)
+        returned = _call_with_static(self._function, arguments, keywords, self._static)
+        results, self.result_tree = jax.tree.flatten(returned)
         for index, result in enumerate(results):
             if (impl := jax_adapter.generator_of(result)) is not None:
                 self.keys[index], results[index] = impl, jax.random.key_data(result)
         return results
+
+
+def _call_with_static(
+    function: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any], static: tuple[Any, ...]
+) -> Any:
+    given = {place: value for place, value, _ in static}
+    arguments = [given.pop(index, value) for index, value in enumerate(arguments)]
+    return function(*arguments, **keywords, **given)
 
 
 def _can_supply(need: _Need, nodes: Sequence[Node]) -> bool:

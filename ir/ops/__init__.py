@@ -25,6 +25,7 @@ from lazyhlo.ir.ops.linalg import *
 from lazyhlo.ir.ops.memory import *
 from lazyhlo.ir.ops.normalization import *
 from lazyhlo.ir.ops.platform import *
+from lazyhlo.ir.ops.preparation import *
 from lazyhlo.ir.ops.ragged import *
 from lazyhlo.ir.ops.random import *
 from lazyhlo.ir.ops.reduction import *

@@ -21,7 +21,7 @@ from lazyhlo.ir.text.printer import NUMBERED_NAME
 from lazyhlo.ir.text.syntax import IDENTIFIER, STRING, SYMBOL, read_entries, read_name, unquote
 from lazyhlo.ir.types import UNKNOWN, Type, types_of
 from lazyhlo.ir.verifier import verify
-from lazyhlo.ir.xdsl_adapter import append_op, location_at, paused_gc, position_of, resume_parser, set_name
+from lazyhlo.ir.xdsl_adapter import append_op, location_at, paused_gc, position_of, resume_parser, set_name, with_scope
 
 _Item = TypeVar("_Item")
 _NAME = r"%([A-Za-z0-9_$.]++)"
@@ -33,7 +33,9 @@ _SYMBOL = re.compile(SYMBOL)
 _LEAD = re.compile(rf"{SYMBOL}|{STRING}")
 _DENSE = re.compile(r"dense<[^>]*+>")
 _DESTINATION = re.compile(rf"to\s++({IDENTIFIER})")
-_LOCATION = re.compile(rf"loc\(({STRING}):([0-9]{{1,9}}):([0-9]{{1,9}})\)")
+_POSITION = rf"({STRING}):([0-9]{{1,9}}):([0-9]{{1,9}})"
+_LOCATION = re.compile(rf"loc\({_POSITION}\)")
+_SCOPED_LOCATION = re.compile(rf"loc\(({STRING})(?:\({_POSITION}\))?\)")
 _REGION_LABEL = re.compile(rf"(?!loc\()(\w++)(?={GAP}\()")
 _MODULE = re.compile(r"(builtin\.)?module\b")
 _FUNCTION = re.compile(r"lazy\.(graph|func)\b")
@@ -272,6 +274,10 @@ class _Reader:
         return regions
 
     def read_location(self, default: Position) -> LocationAttr:
+        if not self.cursor.at("loc("):
+            return location_at(*default)
         if match := self.cursor.accept_match(_LOCATION):
             return location_at(unquote(match[1]), int(match[2]), int(match[3]))
-        return location_at(*default)
+        match = self.cursor.expect_match(_SCOPED_LOCATION, 'a location such as loc("mlp"("model.py":3:1))')
+        position = Position(unquote(match[2]), int(match[3]), int(match[4])) if match[2] else default
+        return with_scope(location_at(*position), unquote(match[1]))

@@ -10,24 +10,43 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.printer import Printer
 
 from lazyhlo.ir.attrs import Attrs
+from lazyhlo.ir.errors import Position
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import module_attributes
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.text.syntax import quote, show_entries, show_name
 from lazyhlo.ir.types import UNKNOWN, show_types, type_of, types_of
-from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
+from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of, scope_at
 
 NUMBERED_NAME = re.compile(r"(arg)?[0-9]+")
 _VALID_NAME = re.compile(r"[A-Za-z_$.][A-Za-z0-9_$.]*")
 _LINE_WIDTH = 120
 
 
-def print_module(module: ModuleOp, *, locations: bool = False) -> str:
+class Numbering:
+    """The numbers of a function's values. Kept from one text to the next, a value's number stays its own."""
+
+    def __init__(self) -> None:
+        self.given: dict[SSAValue, str] = {}
+        self.results, self.arguments = count(), count()
+
+
+def print_module(
+    module: ModuleOp,
+    *,
+    locations: bool = False,
+    names: bool = True,
+    numberings: dict[Operation, Numbering] | None = None,
+) -> str:
+    """`locations` adds positions. Without `names`, the text says only what is computed. `numberings` is added to."""
     attributes = show_entries(module_attributes(module))
     lines = [f"module attributes{attributes} {{"] if attributes else []
     for op in ops_of(module.body.block):
-        _Writer(lines, locations).write_op(op, "  " if attributes else "")
+        writer = _Writer(lines, locations, shows_names=names)
+        if numberings is not None:
+            writer.numbering = numberings.setdefault(op, writer.numbering)
+        writer.write_op(op, "  " if attributes else "")
     return "\n".join([*lines, "}", ""] if attributes else [*lines, ""])
 
 
@@ -59,24 +78,26 @@ class _Writer:
         locations: bool,
         elide_attributes: bool = False,
         name_outside: Callable[[SSAValue], str] = lambda value: "%undefined",
+        shows_names: bool = True,
     ) -> None:
         self.lines, self.locations, self.name_outside = lines, locations, name_outside
-        self.elide_attributes = elide_attributes
+        self.elide_attributes, self.shows_names = elide_attributes, shows_names
         self.names: dict[SSAValue, str] = {}
         self.taken: dict[str, int] = {}
-        self.result_numbers, self.argument_numbers = count(), count()
+        self.numbering = Numbering()
         self.shown_attrs: dict[Attrs, tuple[str, str]] = {}
 
     def define(self, value: SSAValue, is_argument: bool = False) -> str:
         hint = value.name_hint
-        if hint and _VALID_NAME.fullmatch(hint) and not NUMBERED_NAME.fullmatch(hint):
+        if hint and self.shows_names and _VALID_NAME.fullmatch(hint) and not NUMBERED_NAME.fullmatch(hint):
             name = hint
             while name in self.taken:
                 self.taken[hint] += 1
                 name = f"{hint}_{self.taken[hint]}"
             self.taken[name] = 0
-        else:
-            name = f"arg{next(self.argument_numbers)}" if is_argument else str(next(self.result_numbers))
+        elif not (name := (numbering := self.numbering).given.get(value, "")):
+            name = f"arg{next(numbering.arguments)}" if is_argument else str(next(numbering.results))
+            numbering.given[value] = name
         self.names[value] = name = f"%{name}"
         return name
 
@@ -85,8 +106,9 @@ class _Writer:
             self.write_function(op, indent)
         else:
             self.write_record(op, indent)
-        if self.locations and (position := position_of(op)):
-            self.lines[-1] += f" loc({quote(position.file)}:{position.line}:{position.column})"
+        scope = scope_at(op.location) if self.shows_names else ""
+        if scope or self.locations:
+            self.lines[-1] += show_location(scope, position_of(op) if self.locations else None)
 
     def write_record(self, op: Operation, indent: str) -> None:
         names = self.names
@@ -144,6 +166,13 @@ class _Writer:
             head += f" -> ({_wrap(results, indent)})"
         self.lines.append(f"{head}{sync} {{")
         self.write_body(function.body, indent)
+
+
+def show_location(name: str, position: Position | None) -> str:
+    """MLIR's syntax for a name, a position or both, with a space in front."""
+    place = f"{quote(position.file)}:{position.line}:{position.column}" if position else ""
+    text = f"{quote(name)}({place})" if name and place else place or (name and quote(name))
+    return text and f" loc({text})"
 
 
 def _with_ports(texts: list[str], ports: Sequence[Port]) -> list[str]:

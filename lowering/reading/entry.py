@@ -13,10 +13,11 @@ from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.fields import Int, Ints
 from lazyhlo.ir.functions import FuncOp, GraphOp
 from lazyhlo.ir.module import Module
+from lazyhlo.ir.names import result_name
 from lazyhlo.ir.signature import Port, Signature
 from lazyhlo.ir.text.syntax import quote, read_entries, split_list, unquote
 from lazyhlo.ir.types import Foreign, Tuple, Type, type_of, types_of
-from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, position_at
+from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, position_at, set_name
 from lazyhlo.lowering.emitter import TUPLED_MARK
 
 # These name things, or choose layouts. A caller's arrays have the default layout, and the values are the same.
@@ -54,6 +55,9 @@ def assemble_module(
         error.position = error.position or position_at(entry.location)
         raise
     callees = [FuncOp.build(name, body, location) for name, body, _, location in functions if name != entry.name]
+    for function in callees:
+        for argument in function.body.args:
+            set_name(argument, None)
     kept = [item for item in attributes.items() if item not in _DEFAULTS and not _DROPPED.match(item[0])]
     return Module.of([*others, graph, *callees], kept)
 
@@ -122,6 +126,8 @@ def _leaves(type_: Type, path: Path) -> Iterator[tuple[Path, Type]]:
 
 def _read_port(texts: dict[str, str]) -> Port:
     entries = {}
+    if name := result_name(unquote(texts.pop("jax.result_info", '""'))):
+        entries["name"] = quote(name)
     if texts.pop("jax.buffer_donor", "false") != "false":
         entries["donatable"] = ""
     if "tf.aliasing_output" in texts:

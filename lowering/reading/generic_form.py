@@ -10,13 +10,12 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import LocationAttr
 
 from lazyhlo.ir.errors import Error
+from lazyhlo.ir.names import path_name
 from lazyhlo.ir.text.syntax import STRING, read_entries, read_name, scan_list
 from lazyhlo.ir.types import Type, parse_type
-from lazyhlo.ir.xdsl_adapter import location_at, position_at
-from lazyhlo.lowering.mlir import position_in
+from lazyhlo.ir.xdsl_adapter import position_at
+from lazyhlo.lowering.reading.locations import Locations
 
-_LOCATION_ALIAS = re.compile(rf"{STRING}|(#loc[0-9]*)\b")
-_ALIAS_IN_THIS_FILE = re.compile(r'(#loc[0-9]*) = loc\("-":([0-9]+):([0-9]+)\)')
 _OTHER_ALIAS = re.compile(rf"{STRING}|[!#]\w++(?![.<])")
 _RESOURCE = re.compile(rf"{STRING}|dense_resource<([^>]+)>")
 _BLOB = re.compile(r'^ +(\S+): "0x[0-9A-Fa-f]{8}', re.MULTILINE)
@@ -36,14 +35,10 @@ class GenericForm:
         self.blobs: dict[str, bytes] = {}
         self.lines: list[str] = []
         self._aliases: dict[str, str] = {}
-        self._locations: dict[str, LocationAttr | None] = {}
-        self._no_position = location_at(file, 0, 0)
+        self._locations = Locations(file)
         for line in self._take_blobs(text).split("\n"):
-            if plain := _ALIAS_IN_THIS_FILE.match(line):
-                self._locations[plain[1]] = location_at(file, int(plain[2]), int(plain[3]))
-            elif line.startswith("#loc"):
-                name, _, definition = line.partition(" = ")
-                self._locations[name] = self._resolve(definition)
+            if line.startswith("#loc"):
+                self._locations.define(line)
             elif line.startswith(("#", "!")):
                 name, _, definition = line.partition(" = ")
                 self._aliases[name] = self.expand(definition)
@@ -64,15 +59,9 @@ class GenericForm:
             kept_to = close + len('">')
         return "".join([*pieces, text[kept_to:end]])
 
-    def _resolve(self, definition: str) -> LocationAttr | None:
-        if position := position_in(definition, self.file):
-            return location_at(*position)
-        inner = (self._locations.get(match[1]) for match in _LOCATION_ALIAS.finditer(definition))
-        return next((location for location in inner if location is not None), None)
-
     def split_location(self, text: str) -> tuple[str, LocationAttr]:
         rest, _, alias = text.rpartition(" loc(")
-        return rest, self._locations.get(alias[:-1]) or self._no_position
+        return rest, self._locations.of_op(alias[:-1])
 
     def expand(self, text: str) -> str:
         if not self._aliases:
@@ -102,14 +91,14 @@ class GenericForm:
         types = scan_list(results, 0)[0] if results.startswith("(") else [results]
         return OpText(read_entries(items), tuple(map(parse_type, types)))
 
-    def read_block_arguments(self, line: str) -> dict[str, Type]:
-        """Read `^bb0(%name: type loc(...), ...):`."""
+    def read_block_arguments(self, line: str) -> dict[str, tuple[Type, str]]:
+        """Read `^bb0(%name: type loc(...), ...):`. Gives each type, and the name in its location."""
         arguments = {}
         for item in scan_list(line, line.index("("))[0] if "(" in line else ():
             name, _, rest = item.partition(": ")
             type_text, _, location = rest.partition(" loc(")
             try:
-                arguments[name] = parse_type(self.expand(type_text))
+                arguments[name] = parse_type(self.expand(type_text)), path_name(self._locations.name_in(location))
             except Error as error:
-                raise Error(error.message, position_at(self._resolve(location) or self._no_position)) from None
+                raise Error(error.message, position_at(self._locations.of_op(location))) from None
         return arguments

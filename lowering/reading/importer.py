@@ -19,7 +19,7 @@ from lazyhlo.ir.ops.memory import KEEP_MARK, PLACEMENT_KEY, PLACEMENT_TARGET
 from lazyhlo.ir.text.syntax import read_entries, read_name, show_entries, split_list, unquote
 from lazyhlo.ir.types import Foreign, FunctionType, Tensor, Type, show_types, types_of
 from lazyhlo.ir.verifier import verify
-from lazyhlo.ir.xdsl_adapter import append_op, paused_gc, position_at
+from lazyhlo.ir.xdsl_adapter import append_op, paused_gc, position_at, set_name
 from lazyhlo.lowering import attributes, mlir
 from lazyhlo.lowering.reading.diagnosis import HLO_DIALECTS, foreign_dialect
 from lazyhlo.lowering.reading.entry import ImportedFunction, assemble_module
@@ -81,7 +81,10 @@ class _Importer:
                 following = next(each for each in self.lines if _OP.match(each) and not each.endswith(_OPENS_REGION))
                 raise Error(_SEVERAL_BLOCKS, position_at(self.form.split_location(following)[1]))
             arguments = self.form.read_block_arguments(line)
-            block = Block(arg_types=[type_.attr for type_ in arguments.values()])
+            block = Block(arg_types=[type_.attr for type_, _ in arguments.values()])
+            # JAX names the arguments of an op's region after the op.
+            for value, (_, path) in zip(block.args, arguments.values() if depth == 0 else (), strict=False):
+                set_name(value, path or None)
             self.values.update(zip(arguments, block.args, strict=True))
         raise AssertionError("MLIR closes every region")
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import walk
-from lazyhlo.ir.text.printer import print_module
+from lazyhlo.ir.text.printer import Numbering, print_module
 from lazyhlo.ir.verifier import verify
 from lazyhlo.passes.framework.manager import Observer, PassRun
 from lazyhlo.passes.framework.reproducer import write_reproducer
@@ -50,15 +51,20 @@ class Dumper(Observer):
         self.finished: list[tuple[PassRun, int, int]] = []
         """Each run, with the number of ops before it and after it."""
         self.files_written = 0
+        self.numberings: dict[Operation, Numbering] = {}
+
+    def text_of(self, run: PassRun) -> str:
+        """The IR now. A value keeps its number from dump to dump, so that a diff of two shows only what changed."""
+        return run.stablehlo or print_module(run.module, locations=self.options.locations, numberings=self.numberings)
 
     def before(self, run: PassRun) -> None:
         options = self.options
         if options.print_ir_before_all or run.name in options.print_ir_before:
-            _print_ir("Before", run.name, run.text(options.locations))
+            _print_ir("Before", run.name, self.text_of(run))
         if options.dump_dir is not None and not self.files_written:
-            self.write_file("input", run.text(options.locations))
+            self.write_file("input", self.text_of(run))
         self.starts[run] = _Start(
-            run.text(options.locations) if options.print_ir_after_change else None,
+            self.text_of(run) if options.print_ir_after_change else None,
             len(walk(run.module)) if options.statistics else 0,
             SavedModule(run.module) if options.verify_each else None,
         )
@@ -68,10 +74,10 @@ class Dumper(Observer):
         if start.module and run.pass_:
             _verify(run.module, run.pass_, start.module)
         every_pass = options.print_ir_after_all or (options.print_ir_after_change and not options.print_ir_after)
-        if (every_pass or run.name in options.print_ir_after) and (text := run.text(options.locations)) != start.text:
+        if (every_pass or run.name in options.print_ir_after) and (text := self.text_of(run)) != start.text:
             _print_ir("After", run.name, text)
         if options.dump_dir is not None:
-            self.write_file(run.name, run.text(options.locations))
+            self.write_file(run.name, self.text_of(run))
         if options.timing or options.statistics:
             self.finished.append((run, start.ops, len(walk(run.module))))
 

@@ -65,7 +65,7 @@ def executable_for(
         Compiler(target, observers, callbacks.entry_points, keepalives).run_passes(module, some, later=passes[done:])
 
     def compiled(first: int) -> Executable:
-        dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and _new_folder(dumps.dump_dir)))
+        dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and new_dump_folder(dumps.dump_dir)))
         run_early(passes[first:done], early, dumper)
         compiler = Compiler(target, [late, dumper], callbacks.entry_points, keepalives)
         executable = compile_in_place(module, passes[done:], compiler, settings.memory_budget)
@@ -106,7 +106,7 @@ def executable_for(
     return CachedExecutable(executable, callbacks, replays), is_new
 
 
-def _new_folder(parent: str) -> str:
+def new_dump_folder(parent: str) -> str:
     """Make a folder for one compilation's dumps, of its own also when several processes share `parent`."""
     try:
         os.makedirs(parent, exist_ok=True)

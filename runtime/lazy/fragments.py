@@ -49,6 +49,8 @@ class Fragment(Origin):
     """How the traced function nested its results."""
     keeps_locations = False
     """Whether its ops name the user's lines already. Otherwise they take the line that recorded the fragment."""
+    parameter_names: Sequence[str] = ()
+    """The paths of its first operands. A step's parameter goes by the first path under which it is used."""
     is_kernel = False
     options: Any = None
     """The settings of JAX that it was traced under. If they are not those in force, record `variant()` instead."""

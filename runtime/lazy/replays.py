@@ -91,7 +91,7 @@ def outside_spans(pipeline: Sequence[ModulePass]) -> tuple[list[int], list[int]]
 
 def digest_of(module: ModuleOp) -> str:
     """A hash of what `module` computes, which is the same in every process."""
-    text = print_module(module) + _outside_lowering(module, walk(module))
+    text = print_module(module, names=False) + _outside_lowering(module, walk(module))
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 

@@ -14,7 +14,7 @@ from lazyhlo.ir.module import copy_op, graph_of, walk
 from lazyhlo.ir.op import RECORDS, LazyOp
 from lazyhlo.ir.sharding import Mesh
 from lazyhlo.ir.text.syntax import STRING, read_name, show_name
-from lazyhlo.ir.xdsl_adapter import NO_LOCATION, append_op, ops_of
+from lazyhlo.ir.xdsl_adapter import NO_LOCATION, append_op, name_of, ops_of, scope_at, set_name, with_scope
 from lazyhlo.runtime.callback_ops import CALLBACK_INDEX, is_jax_callback
 from lazyhlo.runtime.host_transfers import last_channel, shift_transfer
 from lazyhlo.runtime.lazy.fragments import Body, Fragment
@@ -56,6 +56,9 @@ class Splicer:
             self._names[fragment] = self._copy_symbols(body, first_callback)
         names = self._names[fragment]
         self.callbacks += [(node, callback) for callback in body.callbacks]
+        for operand, name in zip(operands, fragment.parameter_names, strict=False):
+            if operand.owner is self.block and not name_of(operand):
+                set_name(operand, name)
         if body.tokens:
             # One token runs through the whole step, which keeps ordered effects in the order of recording.
             self._token = self._token or self.add(RECORDS["lazy.after_all"].build())
@@ -65,7 +68,7 @@ class Splicer:
             copy = copy_op(op, mapping)
             for inner in [copy, *walk(copy)] if copy.regions else [copy]:
                 if not fragment.keeps_locations or inner.location is NO_LOCATION:
-                    inner.location = location
+                    inner.location = with_scope(location, scope) if (scope := scope_at(inner.location)) else location
                 if names or body.callbacks:
                     _rename(inner, names, first_callback, self._channels)
             append_op(self.block, copy)

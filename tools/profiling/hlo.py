@@ -9,9 +9,9 @@ _COMPUTATION = re.compile(r"(?:ENTRY )?%(\S+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([\w-]+)\((.*?)\)(.*)")
 _NAME = re.compile(r"%([\w.-]+)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+([0-9]+)\w*)\[([0-9,]*)\]")
-# jaxlib's parser gives each op of a text without locations the place where it stands, and XLA hands that on.
+# Each op's position is the line where it stands in the compiled text, and XLA hands that on.
 # In a sharded program the line is in the op's name instead.
-_LINE = re.compile(r'metadata=\{(?:op_name="[^"]*line|[^}]*source_file="-" source_line=)([0-9]+)')
+_LINE = re.compile(r'metadata=\{(?:op_name="[^"]*@(?=[0-9]+")|.*source_file="-" source_line=)([0-9]+)')
 _READS_A_PART = ("slice", "dynamic-slice", "gather")
 
 

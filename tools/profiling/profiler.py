@@ -2,14 +2,16 @@
 
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, NameLoc
+from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.errors import Error, Position, UsageError
-from lazyhlo.ir.module import walk
+from lazyhlo.ir.module import callees_first, walk
+from lazyhlo.ir.names import scope_of
 from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import show_types, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, paused_gc, position_of
@@ -48,7 +50,7 @@ def profile(executable: Executable, *arrays: Any, runs: int | None = None) -> Pr
     with paused_gc():
         compiled = read_program(executable.stablehlo, "<stablehlo>")
         work = attribute(compiled, instructions, calls)
-        entries = _entries(work, seconds, calls, _origins(compiled, executable.graph), local)
+        entries = _entries(work, seconds, calls, _origins(compiled, executable.graph), _scopes(compiled), local)
     return Profile(sorted(entries, key=lambda entry: -entry.seconds), len(shares))
 
 
@@ -76,6 +78,7 @@ def _entries(
     seconds: Mapping[Instruction, float],
     calls: Mapping[Instruction, float],
     origins: Mapping[LazyOp, LazyOp],
+    scopes: Mapping[LazyOp, str],
     devices: int,
 ) -> Iterator[Entry]:
     groups: dict[tuple[LazyOp | None, str | None], list[Instruction]] = {}
@@ -85,7 +88,7 @@ def _entries(
         position: Position | None = position_of(origins[op]) if op else None
         yield Entry(
             op=f"xla.{added}" if added or not op else _name(op),
-            scope=_scope(origins[op]) if op else None,
+            scope=(scopes[op] or None) if op else None,
             position=position,
             types=f"({show_types(types_of(operands_of(op)))}) -> {show_types(types_of(op.results))}" if op else "",
             seconds=sum(seconds[instruction] for instruction in group),
@@ -102,5 +105,17 @@ def _name(op: LazyOp) -> str:
     return str(getattr(op.attrs, "call_target_name", None) or getattr(op.attrs, "op_name", op.name))
 
 
-def _scope(op: LazyOp) -> str | None:
-    return op.location.desc.data if isinstance(op.location, NameLoc) else None
+def _scopes(module: ModuleOp) -> dict[LazyOp, str]:
+    """The scope of each op. The ops of a function stand in the scope that all of its calls share."""
+    scopes, calls = {}, defaultdict[str, list[list[str]]](list)
+    for function in reversed(callees_first(module)):
+        outer = [
+            same[0]
+            for same in takewhile(lambda same: len(set(same)) == 1, zip(*calls[function.sym_name], strict=False))
+        ]
+        for op in walk(function):
+            parts = [*outer, *filter(None, scope_of(op).split("/"))]
+            scopes[op] = "/".join(parts)
+            if op.callee:
+                calls[getattr(op.attrs, op.callee)].append(parts)
+    return scopes

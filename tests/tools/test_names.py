@@ -1,0 +1,89 @@
+import difflib
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from commands import write
+
+import lazyhlo
+from lazyhlo.extend import graph_of, is_named, ops, parameters, scope_of
+from lazyhlo.ir.xdsl_adapter import position_of
+from lazyhlo.lowering.reading.locations import scope_in
+from lazyhlo.runtime.line_names import with_line_names
+
+ODD = 'pipeline3 "x"@7 {é}'
+
+
+class Model(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        with jax.named_scope(ODD):
+            x = nn.Dense(64, name="body")(x)
+        return nn.Dense(32, name="head")(nn.tanh(x))
+
+
+X = np.ones((64, 64), np.float32)
+
+
+@pytest.fixture(scope="module")
+def weights():
+    return Model().init(jax.random.key(0), X)["params"]
+
+
+@pytest.fixture(scope="module")
+def graph(weights):
+    def forward(params, x):
+        return {"logits": Model().apply({"params": params}, x)}
+
+    return lazyhlo.parse(jax.jit(forward).lower(weights, X).as_text(debug_info=True))
+
+
+def products(graph):
+    return [op for op in graph.walk() if isinstance(op, ops.DotGeneralOp)]
+
+
+def test_import_keeps_paths_scopes_and_the_users_lines(graph):
+    for each in (graph, lazyhlo.parse(str(graph))):
+        assert list(parameters(each))[2:] == ["params.head.bias", "params.head.kernel", "x"]
+        assert graph_of(each).signature.results[0].name == "result.logits"
+        assert [scope_of(op) for op in products(each)] == [f"Model/{ODD}/body", "Model/head"]
+        assert str(each) == str(graph)
+    assert {position_of(op).file for op in products(graph)} == {__file__}
+
+
+def test_a_pattern_matches_whole_parts_of_a_name(graph):
+    _, head = products(graph)
+    assert is_named(head, "head") and is_named(head.result, "Model.he*") and is_named(head.rhs, "no", "head/kernel")
+    assert not (is_named(head, "hea") or is_named(head, "head/Model") or is_named(head.rhs, "params.kernel"))
+
+
+def test_names_reach_xla_and_the_profile(graph, weights):
+    executable = lazyhlo.compile(graph)
+    assert 'op_name="Model/head/' in executable.compiled_hlo() and "params.head.kernel" in executable.compiled_hlo()
+    entries = lazyhlo.profile(executable, *jax.tree.leaves(weights), X, runs=1).entries
+    dear = {entry.name: entry.position.file for entry in entries if entry.flops > 200_000}
+    assert dear == {f"Model/{ODD}/body": __file__, "Model/head": __file__}
+    assert 'loc("Model/head/dot_general@' in with_line_names(executable.stablehlo)
+
+
+@pytest.mark.parametrize(
+    ("name", "scope"),
+    [
+        ("jit(f)/transpose(jvp(a (b)/c))/B/while/body/closed_call/jit(relu)/max", "a (b)/c/B"),
+        ("jit(f)/vmap()/cond/branch_1_fun/attention/bqd,bkd->bqk/dot_general", "attention"),
+        ("jit(f)/body/my_checkpoint/add", "body/my_checkpoint"),
+        ("jit(f)/add", ""),
+    ],
+)
+def test_what_jax_adds_to_a_scope_is_left_out(name, scope):
+    assert scope_in(name) == scope
+
+
+def test_a_diff_of_two_dumps_shows_only_what_changed(cli):
+    chain = "".join(f"%{index + 2} = lazy.tanh %{index + 1}\n" for index in range(9))
+    text = f"lazy.graph @main(%x: tensor<f32>) {{\n%0 = lazy.abs %x\n%1 = lazy.negate %x\n{chain}lazy.return %10 }}"
+    assert cli("opt", write("a.mlir", text), "-p", "infer-shapes,dce", "--dump-dir", "d").status == 0
+    before, after = (Path("d", name).read_text().splitlines() for name in ("01-infer-shapes.mlir", "02-dce.mlir"))
+    assert [line for line in difflib.ndiff(before, after) if line[0] != " "] == ["-   %0 = lazy.abs %x -> tensor<f32>"]

@@ -29,9 +29,18 @@ _MOST_REWRITES_FOR_AN_OP, _LEAST_ALLOWANCE = 100, 20_000
 _WIDE_RETURN = 64
 
 
-def rewrite(module: ModuleOp, rules: Iterable[Rule | RewritePattern], remove_unused: bool = True) -> int:
-    """Rewrite `module`, whose types must be known, to a fixed point. Gives the number of rewrites."""
+def rewrite(
+    module: ModuleOp,
+    rules: Iterable[Rule | RewritePattern],
+    remove_unused: bool = True,
+    start_at: tuple[type[Operation], ...] | None = None,
+) -> int:
+    """Rewrite `module`, whose types must be known, to a fixed point. Gives the number of rewrites.
+
+    With `start_at`, an op of another class is visited only after a rewrite beside it.
+    """
     driver = _Driver(module, list(rules), remove_unused)
+    driver.revisit(op for op in reversed(driver.every_op) if start_at is None or isinstance(op, start_at))
     with _narrow_returns([] if driver.patterns else functions_of(module).values()):
         return driver.run()
 
@@ -43,11 +52,11 @@ class _Driver:
         self.remove_unused = remove_unused
         self.rules_for: dict[tuple[type, bool], list[Rule]] = {}
         self.effects = ops_with_effects(module)
-        every_op = [op for function in functions_of(module).values() for op in walk(function)]
+        self.every_op = every_op = [op for function in functions_of(module).values() for op in walk(function)]
         self.closed = {inner for op in every_op if op.regions and has_fixed_regions(op) for inner in walk(op)}
         """The ops that are erased, or that may not be touched."""
-        self.waiting: list[Any] = every_op[::-1]
-        self.is_waiting = set(every_op)
+        self.waiting: list[Any] = []
+        self.is_waiting: set[Operation] = set()
         self.allowance = _LEAST_ALLOWANCE + _MOST_REWRITES_FOR_AN_OP * len(every_op)
 
     def run(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation, Region, SSAValue
 
-from lazyhlo.ir import ops
+from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
@@ -38,7 +38,7 @@ def splat_of(value: SSAValue) -> np.ndarray[Any, Any] | None:
     if type(owner) is ops.BroadcastInDimOp:
         owner = owner.operand.owner
     if isinstance(owner, ops.ConstantOp) and owner.attrs.value.is_splat:
-        return owner.attrs.value.to_array().flat[:1].reshape(())
+        return np.frombuffer(owner.attrs.value.data, dtypes.NUMPY[owner.attrs.value.type.dtype]).reshape(())
     return None
 
 

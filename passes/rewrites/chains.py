@@ -11,7 +11,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import combiner_of, has_note, made_by, note, users_of
 from lazyhlo.passes.framework.rules import Family
-from lazyhlo.passes.rewrites.choices import seconds_to_multiply
+from lazyhlo.passes.rewrites.costs import seconds_to_multiply
 from lazyhlo.passes.rewrites.factors import Factor, contract, factors_of, is_plain, result_labels
 from lazyhlo.passes.rewrites.indexing import Rows
 from lazyhlo.passes.rewrites.movement import ranges_of

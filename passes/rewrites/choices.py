@@ -8,7 +8,6 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.passes.framework.target import target
 
 
 class Form(NamedTuple):
@@ -39,29 +38,3 @@ def choosing(chooser: Chooser) -> Iterator[None]:
         yield
     finally:
         _chooser.reset(token)
-
-
-# Reading down columns, XLA moves one element at a time. Measured on CPU: 1.5 ns against 0.4 ns for whole rows.
-_COLUMNS_OVER_ROWS = 4
-_SHORTEST_FAST_ROW = 8
-
-
-def seconds_to_multiply(flops: float) -> float:
-    return flops / target().flops_per_second
-
-
-def seconds_to_copy(nbytes: float) -> float:
-    return 2 * nbytes / target().bytes_per_second
-
-
-def transposing_effort(shape: tuple[int, ...], order: list[int] | tuple[int, ...]) -> int:
-    """What a transpose costs, in plain copies of its operand."""
-    moved = [axis for axis in order if shape[axis] != 1]
-    if moved == sorted(moved):
-        return 0
-    row = 1
-    for given, axis in zip(reversed(moved), sorted(moved, reverse=True), strict=True):
-        if given != axis:
-            break
-        row *= shape[axis]
-    return 1 if row >= _SHORTEST_FAST_ROW else _COLUMNS_OVER_ROWS

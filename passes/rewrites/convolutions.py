@@ -13,8 +13,9 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites import patches
-from lazyhlo.passes.rewrites.choices import Form, choose, seconds_to_copy, seconds_to_multiply, transposing_effort
+from lazyhlo.passes.rewrites.choices import Form, choose
 from lazyhlo.passes.rewrites.convolution_parts import Convolution, parts_of, swap_operands
+from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply, transposing_effort
 from lazyhlo.passes.rewrites.upsampling import by_phases
 from lazyhlo.passes.rewrites.windows import Grid, padded_for, shifted_slices
 
@@ -24,6 +25,7 @@ family = Family()
 _MOST_UNROLLED_TAPS = 81
 # Measured on CPU: the library reaches this share of a product's rate once a row of the result has this many positions.
 _LIBRARY_EFFICIENCY, _FULL_ROW = 0.9, 6
+_FEWEST_LIBRARY_FEATURES = 16
 
 
 @family.rule(ops.ConvolutionOp)
@@ -98,6 +100,10 @@ def _library_seconds(conv: Convolution) -> float:
     op, efficiency = conv.op, _LIBRARY_EFFICIENCY * min(conv.windows[-1].positions / _FULL_ROW, 1)
     if len(conv.windows) > 2 or conv.groups > 1:
         efficiency /= 3
+    is_growing = any(max(window.size, window.positions) > window.base for window in conv.windows)
+    # XLA gives these to Eigen instead.
+    if is_growing or max(conv.size("i") * conv.groups, conv.size("o")) <= _FEWEST_LIBRARY_FEATURES:
+        efficiency /= 2
     if conv.is_weight_gradient:
         efficiency /= 2
     order = [*map(op.dimension_numbers[1].index, (*conv.spatial, "i", "o"))]

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
-from lazyhlo.ir.types import Tensor, type_of
+from lazyhlo.ir.types import Tensor, type_of, types_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.rules import Family
 
@@ -38,6 +38,8 @@ def separate_sharding(op: LazyOp, build: Build) -> SSAValue | None:
 @family.rule(ElementwiseOp)
 def spell_out_broadcasts(op: ElementwiseOp, build: Build) -> Sequence[SSAValue] | None:
     """The operands of an elementwise op get its result's shape from `broadcast_in_dim`."""
+    if len(set(types_of(op.operands))) == 1:
+        return None
     return ElementwiseOp.decompose.__func__(type(op), build.op, op.operands, op.attrs)  # type: ignore[attr-defined]
 
 

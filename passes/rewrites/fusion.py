@@ -4,22 +4,22 @@ A fused value is computed again for each element that reads it, at whatever inde
 it is read several times, and where the index is no longer one that LLVM can vectorise.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.module import functions_of, walk
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import users_of
 from lazyhlo.passes.framework.rules import Family
-from lazyhlo.passes.rewrites.choices import transposing_effort
+from lazyhlo.passes.rewrites.costs import transposing_effort
 from lazyhlo.passes.rewrites.op_kinds import DEAR, FUSIBLE, GENERATING, MOVING, is_computed
+from lazyhlo.passes.rewrites.regions import blocks_of
 
 family = Family()
 
@@ -40,20 +40,12 @@ def _materialize(value: Any) -> None:
             use.operation.operands[use.index] = stored
 
 
-def _blocks(module: ModuleOp) -> Iterator[Block]:
-    for function in functions_of(module).values():
-        yield function.body
-        for op in walk(function):
-            if isinstance(op, ops.WhileOp | ops.IfOp | ops.CaseOp | ops.ManualComputationOp):
-                yield from (region.block for region in op.regions)
-
-
 def _fusible_ops(block: Block) -> list[Any]:
     return [op for op in ops_of(block) if isinstance(op, FUSIBLE) and not isinstance(op, ops.MaterializeOp)]
 
 
 def _everywhere(module: ModuleOp, find: Callable[[Block], list[SSAValue]]) -> int:
-    found = list(dict.fromkeys(value for block in _blocks(module) for value in find(block)))
+    found = list(dict.fromkeys(value for block in blocks_of(module) for value in find(block)))
     for value in found:
         _materialize(value)
     return len(found)
@@ -195,7 +187,10 @@ def _forks(fusible: list[Any]) -> set[Operation]:
 
 
 def _is_cheaper_stored(op: Any, work: frozenset[Any]) -> bool:
-    """Whether the work is long, or XLA would store as many bytes of its dear ops anyway."""
+    """Whether the work is long, or a broadcast repeats it, or XLA would store as much of its dear ops anyway."""
     nbytes = tensor_of(op.result).nbytes
+    is_spread = any(isinstance(user, ops.BroadcastInDimOp) for user in users_of(op.result))
     dear = sum(tensor_of(each.result).nbytes for each in work if isinstance(each, DEAR))
-    return len(work) > _MOST_REPEATED_OPS or (dear >= nbytes and tensor_of(op.result).size >= _LEAST_ELEMENTS)
+    if tensor_of(op.result).size >= _LEAST_ELEMENTS and (dear >= nbytes or (is_spread and len(work) > 1)):
+        return True
+    return len(work) > _MOST_REPEATED_OPS

@@ -20,7 +20,7 @@ from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import made_by, users_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites.algebra import plain_combiner
-from lazyhlo.passes.rewrites.choices import transposing_effort
+from lazyhlo.passes.rewrites.costs import transposing_effort
 from lazyhlo.passes.rewrites.regions import SOURCES, regions
 
 family = Family()

@@ -12,11 +12,10 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
-from lazyhlo.passes.rewrites.choices import seconds_to_copy, seconds_to_multiply
 from lazyhlo.passes.rewrites.convolution_parts import Convolution
+from lazyhlo.passes.rewrites.costs import piece_bytes, seconds_to_copy, seconds_to_multiply
 from lazyhlo.passes.rewrites.windows import Grid, divisors, padded_for, stacked_slices
 
-_PIECE_BYTES = 6 * 2**20
 # Measured on CPU: making the patches takes as long as copying them this often.
 _COPIES = 1.5
 # A product narrower than one vector is faster as a multiplication and a sum, which also needs no patches in memory.
@@ -63,7 +62,7 @@ def _forward(conv: Convolution, build: Build) -> SSAValue:
 
     grids = {axis: Grid.by_taps(window) for axis, window in windows.items()}
     shape = [conv.size("b"), *(window.positions for window in conv.windows), conv.groups, conv.group_outputs]
-    if conv.taps == 1 or _patch_bytes(conv) <= _PIECE_BYTES or _is_elementwise(conv):
+    if conv.taps == 1 or _patch_bytes(conv) <= piece_bytes() or _is_elementwise(conv):
         result = product(build, stacked_slices(build, image, grids))
     else:
         result = _in_pieces(conv, build, image, grids, shape, add_piece)
@@ -96,7 +95,7 @@ def _weight_gradient(conv: Convolution, build: Build) -> SSAValue:
         return build(ops.AddOp, total, product(build, patches, build.dynamic_slice(kernel, boxes)))
 
     grids = {axis: Grid.by_positions(window) for axis, window in windows.items()}
-    if has_groups_last or _patch_bytes(conv) <= _PIECE_BYTES:
+    if has_groups_last or _patch_bytes(conv) <= piece_bytes():
         result = product(build, stacked_slices(build, image, grids), kernel)
     else:
         shape = [groups, *(window.positions for window in conv.windows), conv.size("b"), conv.group_outputs]
@@ -117,7 +116,7 @@ def _in_pieces(
     `add_piece` takes a builder, the total of `shape`, a piece's patches, and the start and size of its images and rows.
     """
     axis, grid = next(iter(grids.items()))
-    count, share = shape_of(image)[axis - 1], _PIECE_BYTES / _patch_bytes(conv)
+    count, share = shape_of(image)[axis - 1], piece_bytes() / _patch_bytes(conv)
     sizes = [(images, rows) for images in divisors(count) for rows in divisors(grid.inner)]
     fitting = [size for size in sizes if math.prod(size) <= share * count * grid.inner]
     images, rows = max(fitting, key=lambda size: (math.prod(size), size[1]), default=(1, 1))

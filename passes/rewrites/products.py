@@ -4,8 +4,9 @@ XLA would transpose the operands as the op happens to name them. Here the operan
 may take either's order, so that the least data moves.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import has_note, is_inside, made_by, note, only_user
 from lazyhlo.passes.framework.rules import Family
-from lazyhlo.passes.rewrites.choices import Form, choose, seconds_to_copy, seconds_to_multiply, transposing_effort
+from lazyhlo.passes.rewrites.choices import Form, choose
+from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply, transposing_effort
 from lazyhlo.passes.rewrites.factors import Factor, factors_of, is_plain
 from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
 
@@ -61,8 +63,10 @@ def lay_out_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None:
     wanted = list(user.permutation) if user else list(range(tensor_of(op.result).rank))
     forms: dict[str, Form] = {}
     for order, (first, second) in {"as written": factors, "swapped": factors[::-1]}.items():
-        for name, (seconds, layout) in _layouts(op, first, second, wanted).items():
-            forms[f"{order}, {name}"] = Form(seconds, partial(_write, op, build, first, second, layout))
+        for kind, layout in _layouts(first, second, wanted):
+            name, seconds = f"{order}, {kind}", _seconds(op, first, second, wanted, layout)
+            if name not in forms or seconds < forms[name].seconds:
+                forms[name] = Form(seconds, partial(_write, op, build, first, second, layout))
     return choose(op, forms)
 
 
@@ -81,36 +85,41 @@ class _Layout(NamedTuple):
     right: list[list[int]]
 
 
-def _layouts(
-    op: ops.DotGeneralOp, first: Factor, second: Factor, wanted: list[int]
-) -> dict[str, tuple[float, _Layout]]:
-    """The cheapest layout for each way to run the product with `first` on the left."""
-    sizes = first.sizes() | second.sizes()
+def _layouts(first: Factor, second: Factor, wanted: list[int]) -> Iterator[tuple[str, _Layout]]:
+    """The ways to run the product with `first` on the left, each with the kind of its left matrix."""
     batch = [label for label in first.labels if label >= 0 and label in second.labels]
-    rows, columns = (
-        [label for label in own.labels if label not in other.labels]
-        for own, other in ((first, second), (second, first))
-    )
-    height, width, count = (math.prod(sizes[label] for label in labels) for labels in (rows, columns, batch))
-    arithmetic = seconds_to_multiply(2 * math.prod(sizes.values()))
+    sums = [[label for label in factor.labels if label < 0] for factor in (first, second)]
+    own = [
+        [label for label in one.labels if label not in other.labels]
+        for one, other in ((first, second), (second, first))
+    ]
+    orders = [_distinct(sorted(labels, key=wanted.index), labels) for labels in own]
+    is_batched = any(first.sizes()[label] > 1 for label in batch)
+    for summed, rows, columns in itertools.product(_distinct(*sums), *orders):
+        for right in ([summed, columns], [columns, summed]):
+            yield "by rows", _Layout(batch, summed, [rows, summed], right)
+            if not is_batched:
+                yield "by columns", _Layout(batch, summed, [summed, rows], right)
+
+
+def _distinct(one: list[int], other: list[int]) -> list[list[int]]:
+    return [one] if one == other else [one, other]
+
+
+def _seconds(op: ops.DotGeneralOp, first: Factor, second: Factor, wanted: list[int], layout: _Layout) -> float:
+    (batch, summed, left, right), sizes = layout, first.sizes() | second.sizes()
+    rows, columns = (sides[sides[0] is summed] for sides in (left, right))
+    height, width = (math.prod(sizes[label] for label in labels) for labels in (rows, columns))
+    seconds = seconds_to_multiply(2 * math.prod(sizes.values())) * (1 + _EIGEN_PENALTY * (left[0] is summed))
     if min(height, width) > 1:
-        arithmetic *= max(_FULL_ROW / width, 1) * max(_FULL_COLUMN / height, 1)
+        seconds *= max(_FULL_ROW / width, 1) * max(_FULL_COLUMN / height, 1)
     given = [*batch, *rows, *columns]
     effort = transposing_effort(tuple(sizes[label] for label in given), [*map(given.index, wanted)])
-    itemsize = tensor_of(first.value).nbytes / tensor_of(first.value).size
-    fixed = arithmetic + seconds_to_copy(effort * itemsize * height * width * count)
-    found: dict[str, tuple[float, _Layout]] = {}
-    for summed in ([label for label in factor.labels if label < 0] for factor in (first, second)):
-        lefts = {"by rows": [rows, summed]} | ({"by columns": [summed, rows]} if count == 1 else {})
-        for name, left in lefts.items():
-            for right in ([summed, columns], [columns, summed]):
-                seconds = fixed + (name == "by columns") * _EIGEN_PENALTY * arithmetic
-                seconds += _seconds_to_arrange(op, first, [*batch, *left[0], *left[1]])
-                seconds += _seconds_to_arrange(op, second, [*batch, *right[0], *right[1]])
-                seconds += (right[1] is summed) * _PACKING_BY_COLUMNS * seconds_to_copy(tensor_of(second.value).nbytes)
-                if name not in found or seconds < found[name][0]:
-                    found[name] = seconds, _Layout(batch, summed, left, right)
-    return found
+    packed = _PACKING_BY_COLUMNS * tensor_of(second.value).nbytes * (right[1] is summed)
+    seconds += seconds_to_copy(effort * tensor_of(op.result).nbytes + packed)
+    for factor, sides in ((first, left), (second, right)):
+        seconds += _seconds_to_arrange(op, factor, [*batch, *sides[0], *sides[1]])
+    return seconds
 
 
 def _seconds_to_arrange(op: ops.DotGeneralOp, factor: Factor, wanted: Sequence[int]) -> float:

@@ -14,7 +14,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import combiner_of, has_note, note
 from lazyhlo.passes.framework.rules import Family
-from lazyhlo.passes.rewrites.algebra import plain_combiner
+from lazyhlo.passes.rewrites.algebra import WIDE_FLOATS, plain_combiner
 from lazyhlo.passes.rewrites.op_kinds import is_computed
 from lazyhlo.passes.rewrites.windows import divisors
 
@@ -23,6 +23,8 @@ family = Family()
 _LONGEST_FUSED = 32
 # LLVM vectorises across columns only after it has unrolled the loop down them, which it does for a short one.
 _MOST_ROWS_AT_ONCE = 8
+# A product adds one term after another, and would round a longer sum much worse than a tree does.
+_LONGEST_PRODUCT = 4096
 _LEAST_ELEMENTS = 8192
 _SHAPED = "shaped"
 
@@ -85,7 +87,10 @@ def _short_sides(length: int) -> list[int] | None:
 
 @family.rule(ops.ReduceOp)
 def reduce_columns_in_steps(op: ops.ReduceOp, build: Build) -> SSAValue | None:
-    """Down columns, a few rows are combined where they are computed. The rest is one long dimension for XLA's tree."""
+    """Down columns, a few rows are combined where they are computed. The rest is a product with ones.
+
+    The library takes a product of two rows, and nothing is compiled for it. Failing that, XLA's tree does the rest.
+    """
     runs, x = _runs(op), op.operands[0]
     shape = shape_of(x)
     if not runs or math.prod(shape[runs[0][-1] + 1 :]) == 1:
@@ -97,8 +102,12 @@ def reduce_columns_in_steps(op: ops.ReduceOp, build: Build) -> SSAValue | None:
     after = after if after[-1] >= 8 else (math.prod(after),)
     options = [(rows, axis) for axis in run for rows in divisors(shape[axis]) if rows <= _MOST_ROWS_AT_ONCE]
     rows, axis = max(options)
-    if rows > 1 and (is_computed(x) or length <= _LONGEST_FUSED):
+    if rows > 1 and (is_computed(x) or not _LONGEST_FUSED < length <= _LONGEST_PRODUCT):
         split = [*shape[:axis], shape[axis] // rows, rows, *shape[axis + 1 : run[-1] + 1], *after]
         x, length = build(ops.MaterializeOp, _reduce(op, build, build.reshape(x, split), [axis + 1])), length // rows
+    is_sum = combiner_of(op.regions[0]) is ops.AddOp and tensor_of(x).dtype in WIDE_FLOATS
+    if is_sum and math.prod(before) == 1 and _LONGEST_FUSED < length <= _LONGEST_PRODUCT and math.prod(after) >= 8:
+        ones, columns = build.full([2, length], 1, tensor_of(x).dtype), build.reshape(x, [length, math.prod(after)])
+        return build.reshape(build.slice(build.dot(ones, columns, ([1], [0])), {0: range(1)}), shape_of(op.result))
     columns = build.reshape(x, [*before, length, *after])
     return build.reshape(_reduce(op, build, columns, [len(before)]), shape_of(op.result))

@@ -1,12 +1,13 @@
-"""Connected groups of ops on values of one rank, which a rule can give another shape or order all at once."""
+"""The parts of a module that a rule may look at all at once: blocks, and connected groups of ops."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.module import walk
+from lazyhlo.ir.module import functions_of, walk
 from lazyhlo.passes.framework.building import shape_of
 from lazyhlo.passes.framework.matching import users_of
 
@@ -33,3 +34,12 @@ def regions(module: ModuleOp, belongs: Callable[[Any], bool]) -> Iterator[list[A
                     left.difference_update(joining)
                     members += joining
         yield sorted(members, key=position.__getitem__)
+
+
+def blocks_of(module: ModuleOp) -> Iterator[Block]:
+    """The bodies of functions, loops and branches: all blocks but those on single elements."""
+    for function in functions_of(module).values():
+        yield function.body
+        for op in walk(function):
+            if isinstance(op, ops.WhileOp | ops.IfOp | ops.CaseOp | ops.ManualComputationOp):
+                yield from (region.block for region in op.regions)

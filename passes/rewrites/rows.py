@@ -1,5 +1,6 @@
-"""Elementwise work on rows that are too short to fill a vector, such as the groups of a group normalisation."""
+"""The shapes that elementwise work runs in: rows long enough to fill a vector, and no dimensions of size 1."""
 
+import math
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -81,3 +82,13 @@ def _merged_input(build: Build, value: SSAValue) -> SSAValue:
     else:
         axes = list(spread.broadcast_dimensions)
     return build.broadcast(small, [*outer, rows * columns], axes)
+
+
+@family.rule(ElementwiseOp)
+def drop_unit_dimensions(op: ElementwiseOp, build: Build) -> SSAValue | None:
+    """Work on statistics, such as a `[1, n, 1, 1]` mean, drops the dimensions of size 1, so that kernels repeat."""
+    shape = shape_of(op.result)
+    kept = [size for size in shape if size != 1]
+    if len(kept) == len(shape) or not 1 <= len(kept) <= 2 or math.prod(kept) >= _LEAST_ELEMENTS:
+        return None
+    return build.reshape(*build.like(op, *(build.reshape(x, kept if shape_of(x) else ()) for x in op.operands)), shape)

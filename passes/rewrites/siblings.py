@@ -7,7 +7,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import is_inside, users_of
 from lazyhlo.passes.framework.rules import CHANGED, Family
-from lazyhlo.passes.rewrites.choices import seconds_to_copy, seconds_to_multiply
+from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply
 from lazyhlo.passes.rewrites.factors import is_plain
 from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
 

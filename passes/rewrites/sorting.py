@@ -1,7 +1,7 @@
 """A sort of which only one end is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.ir import BlockArgument, Region, SSAValue
@@ -12,7 +12,10 @@ from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import is_elementwise, made_by, users_of
 from lazyhlo.passes.framework.rules import Family
+from lazyhlo.passes.rewrites.costs import piece_bytes
 from lazyhlo.passes.rewrites.movement import ranges_of
+from lazyhlo.passes.rewrites.op_kinds import is_computed
+from lazyhlo.passes.rewrites.windows import divisors
 
 family = Family()
 
@@ -33,14 +36,35 @@ def sort_as_top_k(op: ops.SortOp, build: Build) -> Sequence[SSAValue] | None:
     rows = [build.reshape(build.transpose(x, order), [math.prod(shape) // size, size]) for x in op.operands]
     # From the end, the later of two equal keys comes first.
     rows = [build.reverse(x, [1]) for x in rows] if is_from_end else rows
-    keys = build.convert(_keys(build, op.regions[0], comparison, rows), "f32")
+    if 4 * math.prod(shape) > piece_bytes():
+        rows = [build(ops.MaterializeOp, x) if is_computed(x) else x for x in rows]
     is_descending = (comparison.comparison_direction == "GT") != is_from_end
-    _, places = build.op(ops.TopKOp, keys if is_descending else build(ops.NegateOp, keys), k=count)
+
+    def first_places(build: Build, rows: Sequence[SSAValue]) -> SSAValue:
+        keys = build.convert(_keys(build, op.regions[0], comparison, rows), "f32")
+        return build.op(ops.TopKOp, keys if is_descending else build(ops.NegateOp, keys), k=count)[1]
+
+    places = _in_pieces(build, rows, count, first_places)
     edges = {axis: (size - count, 0, 0) if is_from_end else (0, size - count, 0)}
     ends = [build.reverse(_take_along_rows(build, x, places), [1] if is_from_end else []) for x in rows]
     ends = [build.reshape(x, [*(shape[other] for other in order[:-1]), count]) for x in ends]
     # The slices take none of the padding, so they come to read the ends themselves.
     return [build.pad(build.arrange(x, order, range(len(shape))), 0, edges) for x in ends]
+
+
+def _in_pieces(build: Build, rows: Sequence[SSAValue], count: int, find: Callable[..., SSAValue]) -> SSAValue:
+    """The `count` places that `find` gives for each row. A sort works in place, so its keys should take little room."""
+    height, size = shape_of(rows[0])
+    piece = max(each for each in divisors(height) if each == 1 or 4 * each * size <= piece_bytes())
+    if piece == height:
+        return find(build, rows)
+
+    def step(build: Build, trip: SSAValue, places: SSAValue) -> list[SSAValue]:
+        start = build(ops.MultiplyOp, trip, piece)
+        found = find(build, [build.dynamic_slice(x, {0: (start, piece)}) for x in rows])
+        return [build.dynamic_update(places, found, {0: start})]
+
+    return build.repeat(height // piece, [build.full([height, count], 0, "i32")], step)[0]
 
 
 def _comparison_of_keys(region: Region) -> ops.CompareOp | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from enum import Enum
 
 from xdsl.context import Context
@@ -37,9 +37,11 @@ from lazyhlo.passes.rewrites import (
     products,
     reductions,
     rows,
+    scheduling,
     siblings,
     sorting,
 )
+from lazyhlo.passes.rewrites.costs import sizing_pieces
 
 
 class Where(Enum):
@@ -56,7 +58,7 @@ WHERE: dict[Family, Where] = {
     **dict.fromkeys([normalization.family, indexing.family, loops.family, layouts.family], Where.CPU),
     **dict.fromkeys([pooling.family, siblings.family, fusion.family], Where.CPU),
     **dict.fromkeys([convolutions.family, chains.family, loop_products.family], Where.ONE_CPU),
-    **dict.fromkeys([products.family, rows.family, reductions.family], Where.ONE_CPU),
+    **dict.fromkeys([products.family, rows.family, reductions.family, scheduling.family], Where.ONE_CPU),
 }
 RULES: dict[str, Rule] = {rule.name: rule for family in WHERE for rule in family}
 
@@ -71,7 +73,7 @@ STAGES: tuple[tuple[Family, ...], ...] = (
     # The transposes that products and convolutions need are all there, and can cancel.
     (layouts.family, loops.family),
     (pooling.family, rows.family, reductions.family),
-    (fusion.family,),
+    (fusion.family, scheduling.family),
 )
 
 
@@ -81,7 +83,11 @@ def run_stages(module: ModuleOp, names: Collection[str]) -> None:
     if target().platform == "cpu":
         places |= {Where.CPU, Where.ONE_CPU} if partition_count(module) == 1 else {Where.CPU}
         _flatten(module)
+    with sizing_pieces(module) if Where.ONE_CPU in places else nullcontext():
+        _run(module, names, places)
 
+
+def _run(module: ModuleOp, names: Collection[str], places: set[Where]) -> None:
     def chosen(families: tuple[Family, ...]) -> list[Rule]:
         return [rule for family in families if WHERE[family] in places for rule in family if rule.name in names]
 
@@ -93,7 +99,11 @@ def run_stages(module: ModuleOp, names: Collection[str]) -> None:
                 count(rule.name, places_changed)
                 changes += places_changed
         local = [rule for rule in rules if rule.records]
-        if (local or stage is STAGES[0]) and rewrite(module, [*tidying, *local]) + changes:
+        is_tidy = stage is not STAGES[0] and not changes
+        start_at = tuple(record for rule in local for record in rule.records) if is_tidy else None
+        if local or stage is STAGES[0]:
+            changes += rewrite(module, [*tidying, *local], start_at=start_at)
+        if changes:
             with counting_into(Counter()):
                 CommonSubexpressionElimination().apply_typed(module)
     forget_notes(module)

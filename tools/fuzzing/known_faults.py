@@ -1,4 +1,4 @@
-"""Programs that plain jaxlib gets wrong on CPU, each with NumPy's result. `passes/guards/faults.py` has their guards."""
+"""Programs that plain jaxlib gets wrong on CPU, each with NumPy's result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -66,9 +66,9 @@ def call_chain(depth: int) -> str:
 
 
 def two_scatters(first: str, second: str) -> str:
-    return f"""lazy.graph @main(%a: tensor<3xf32>, %u: tensor<1xf32>, %v: tensor<1xf32>) {{
+    return f"""lazy.graph @main(%a: tensor<3xf32>, %u: tensor<2xf32>, %v: tensor<2xf32>) {{
       %z = lazy.constant dense<0.0> : tensor<3xf32>
-      %at = lazy.constant dense<1> : tensor<1x1xi32>
+      %at = lazy.constant dense<[[2], [0]]> : tensor<2x1xi32>
       %r, %s = lazy.scatter {first}, {second}, %at, %u, %v
           {{inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1,
            unique_indices = true}}
@@ -79,8 +79,8 @@ def two_scatters(first: str, second: str) -> str:
     }}"""
 
 
-EMPTY_INDEX = """lazy.graph @main(%x: tensor<2xf32>, %at: tensor<3x0xi32>, %u: tensor<3x2xf32>) {
-  %y = lazy.scatter %x, %at, %u {update_window_dims = [1], index_vector_dim = 1}
+EMPTY_INDEX = """lazy.graph @main(%x: tensor<2xf32>, %at: tensor<3x0xi32>, %u: tensor<3xf32>) {
+  %y = lazy.scatter %x, %at, %u {inserted_window_dims = [0], index_vector_dim = 1}
       body(%a: tensor<f32>, %b: tensor<f32>) {
     %sum = lazy.add %a, %b
     lazy.return %sum
@@ -92,7 +92,7 @@ ASSOCIATIVE_SCAN = """lazy.graph @main(%x: tensor<4xf32>, %start: tensor<f32>) {
     %sum = lazy.add %a, %b
     lazy.return %sum, %sum
   }
-  lazy.return %sums, %last
+  lazy.return %sums
 }"""
 POWER = """lazy.graph @main(%x: tensor<3xi32>, %n: tensor<3xi32>) {
   %y = lazy.power %x, %n
@@ -165,14 +165,12 @@ CASES = {
         [np.zeros(200, F), np.int8(100)],
         [np.arange(200) == 100],
     ),
-    "no index": Case(
-        "empty-index", EMPTY_INDEX, [F([0, 0]), np.zeros((3, 0), I), numbers(3, 2)], [numbers(3, 2).sum(0)]
-    ),
+    "no index": Case("empty-index", EMPTY_INDEX, [F([0, 0]), np.zeros((3, 0), I), F([1, 2, 4])], [F([7, 0])]),
     "loop that never starts": Case("trip-count", counting_loop(1, 3, 0), [I(0)], [I(0)]),
     "associative scan": Case(
-        "associative-scan", ASSOCIATIVE_SCAN, [F([1, 2, 3, 4]), F(0)], [F([1, 3, 6, 10]), F(10)], crashes=True
+        "associative-scan", ASSOCIATIVE_SCAN, [F([1, 2, 3, 4]), F(5)], [F([6, 8, 11, 15])], crashes=True
     ),
-    "angle of the origin": Case("folded-atan2", lambda: lax.atan2(F([0, 0]), F([0, 1])), [], [F([0, 0])]),
+    "angle of the origin": Case("folded-atan2", lambda x: x + lax.atan2(*[lax.iota(F, 4)] * 2)[0], [F(1)], [F(1)]),
     "nibbles of a constant": Case("folded-bitcast", BITCAST, [], [I([[1, 2], [3, 4]])]),
     "zero plus minus zero": as_numpy("added-zero", lambda xp, x: x + F(0), F([-0.0, 1])),
     "exponent from 64": Case("integer-power", POWER, [I([3, 2, 7]), EXPONENTS], [I([3, 2, 7]) ** EXPONENTS]),
@@ -194,8 +192,8 @@ CASES = {
         f"scatter into {name} twice": Case(
             "shared-scatter-operand",
             two_scatters(name, name),
-            [F([0, 0, 0]), F([1]), F([2])],
-            [F([0, 1, 0]), F([0, 2, 0])],
+            [F([0, 0, 0]), F([1, 2]), F([3, 4])],
+            [F([2, 0, 1]), F([4, 0, 3])],
         )
         for name in ("%a", "%z")
     },

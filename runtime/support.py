@@ -14,7 +14,7 @@ from lazyhlo.ir.text.syntax import quote
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import position_of
 from lazyhlo.lowering.reading.diagnosis import HLO_DIALECTS, foreign_dialect
-from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
+from lazyhlo.passes.analysis.callbacks import callback_index, is_jax_callback
 from lazyhlo.runtime.targets import Target
 
 # The partitioner calls the Python object at the address that they hold.

@@ -14,7 +14,6 @@ from lazyhlo.ir.op import RECORDS
 from lazyhlo.ir.signature import DEVICE, Port, Signature
 from lazyhlo.ir.types import Tensor
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, append_op, location_at
-from lazyhlo.runtime.callback_ops import place_callbacks
 from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Buffer, Call, Node, Result
 from lazyhlo.runtime.lazy.scalars import Elements
@@ -92,8 +91,6 @@ def assemble(
             values[index] = results[0] if origin.is_simple else results
     append_op(block, ops.ReturnOp.build(*[values[index] for index in boundary.results]))
     graph = GraphOp.build("main", block)
-    if grid and splicer.callbacks:
-        place_callbacks(graph, grid.mesh, splicer.mesh_name)
     uses_host = any(origin.space != DEVICE for origin in origins)
     result_ports = [
         Port(

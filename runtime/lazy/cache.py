@@ -20,8 +20,10 @@ import lazyhlo
 from lazyhlo import ir, lowering, passes, runtime
 from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Error
+from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
+from lazyhlo.passes.place_callbacks import PlaceCallbacks
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.compiler import Compiler, compile_in_place
 from lazyhlo.runtime.executable import Executable
@@ -60,13 +62,14 @@ def executable_for(
     done = max(early.indices, default=-1) + 1
     callbacks = Callbacks(functions)
     is_dumped = dumps != DumpOptions()
+    placing = [PlaceCallbacks()] if functions and partition_count(module) > 1 else []
 
     def run_early(some: Sequence[ModulePass], *observers: Observer) -> None:
         Compiler(target, observers, callbacks.entry_points, keepalives).run_passes(module, some, later=passes[done:])
 
-    def compiled(first: int) -> Executable:
+    def compiled(remaining: Sequence[ModulePass]) -> Executable:
         dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and new_dump_folder(dumps.dump_dir)))
-        run_early(passes[first:done], early, dumper)
+        run_early(remaining, early, dumper)
         compiler = Compiler(target, [late, dumper], callbacks.entry_points, keepalives)
         executable = compile_in_place(module, passes[done:], compiler, settings.memory_budget)
         dumper.finish(module)
@@ -77,9 +80,10 @@ def executable_for(
         return executable
 
     # A pass after `fit-memory` has no input until a plan is compiled, and a dump has to show one whole compilation.
-    if late.indices or (early.indices and is_dumped):
-        return CachedExecutable(compiled(0), callbacks, [*early.replays.values(), *late.replays.values()]), True
-    run_early(passes[:done], early)
+    leading = [*placing, *passes[:done]]
+    if late.indices or (leading and is_dumped):
+        return CachedExecutable(compiled(leading), callbacks, [*early.replays.values(), *late.replays.values()]), True
+    run_early(leading, early)
     replays = [*early.replays.values()]
     options = jax_adapter.compile_options(target.devices[:1], False, (), {}).SerializeAsString()
     source = (replays[0].digest if replays else digest_of(module), repr(passes[done:]), settings.memory_budget, options)
@@ -94,7 +98,7 @@ def executable_for(
     executable = _load(folder, name, target, callbacks) if folder else None
     is_new = executable is None
     if executable is None:
-        executable = compiled(done)
+        executable = compiled(())
         if folder:
             # jaxlib cannot serialise every executable. Such a one is compiled again by the next process.
             with contextlib.suppress(Error):

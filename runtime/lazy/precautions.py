@@ -17,7 +17,7 @@ from lazyhlo.ir.module import graph_of, walk
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import Tensor, types_of
-from lazyhlo.runtime.callback_ops import callback_index, is_jax_callback
+from lazyhlo.passes.analysis.callbacks import callback_index, is_jax_callback
 from lazyhlo.runtime.lazy.assembly import Boundary
 from lazyhlo.runtime.lazy.callbacks import Site
 from lazyhlo.runtime.lazy.step_mesh import Grid

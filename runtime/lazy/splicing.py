@@ -15,7 +15,7 @@ from lazyhlo.ir.op import RECORDS, LazyOp
 from lazyhlo.ir.sharding import Mesh
 from lazyhlo.ir.text.syntax import STRING, read_name, show_name
 from lazyhlo.ir.xdsl_adapter import NO_LOCATION, append_op, name_of, ops_of, scope_at, set_name, with_scope
-from lazyhlo.runtime.callback_ops import CALLBACK_INDEX, is_jax_callback
+from lazyhlo.passes.analysis.callbacks import CALLBACK_INDEX, is_jax_callback
 from lazyhlo.runtime.host_transfers import last_channel, shift_transfer
 from lazyhlo.runtime.lazy.fragments import Body, Fragment
 

@@ -1,5 +1,6 @@
 """What a GPU needs, shown without one."""
 
+import dataclasses
 import gc
 import types
 import weakref
@@ -12,9 +13,12 @@ import pytest
 from jax._src import xla_bridge
 from jax.sharding import NamedSharding, PartitionSpec
 from recorder_probes import assert_all, counting, filled
+from xdsl.dialects.builtin import StringAttr
+from xdsl.passes import ModulePass
 
 import lazyhlo
 import lazyhlo.numpy as xp
+from lazyhlo.passes.framework.target import target
 from lazyhlo.runtime import jax_adapter, room, targets
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy import cache, compiled_steps
@@ -206,3 +210,18 @@ def test_another_topology_has_other_files_in_the_disk_cache(monkeypatch):
     name = cache._file_name("step", target)
     monkeypatch.setattr(jax_adapter, "topology_fingerprint", lambda devices: 1)
     assert cache._file_name("step", target) != name
+
+
+def test_a_pass_that_reads_the_target_is_replayed_for_it(mock_gpu, monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class NoteTarget(ModulePass):
+        name = "note-target"
+
+        def apply(self, ctx, op):
+            op.attributes["my.platform"] = StringAttr(f'"{target().platform}"')
+
+    lazyhlo.configure(target="gpu", passes=[NoteTarget(), "default"])
+    monkeypatch.setattr(compiled_steps, "assemble", assemble := mock.Mock(wraps=compiled_steps.assemble))
+    for _ in range(3):
+        assert_all(-filled(1), -1)
+    assert assemble.call_count == 1

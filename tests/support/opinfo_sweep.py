@@ -54,6 +54,8 @@ TOLERANCES = {torch.bfloat16: (3e-2, 3e-2), torch.float16: (4e-3, 4e-3), torch.f
 DEFAULT_TOLERANCE = 1e-4, 1e-4
 # These take a tensor that must stay on CPU on every device.
 CPU_ARGUMENTS = {"tensor_split": 1}
+# These results are vectors whose signs PyTorch leaves open, so their magnitudes are compared.
+VECTORS = {"linalg.eigh": (1,), "linalg.svd": (0, 2), "svd": (0, 2)}
 
 
 def full_name(op):
@@ -83,6 +85,8 @@ def _run(op, sample, device, gradients):
     results = tree_leaves(op(*args, **kwargs))
     if op.name == "topk" and not (*args, None, None, None, True)[4]:
         results = [results[0].sort(args[2]).values]
+    if op.name in VECTORS:
+        results = [y.abs() if position in VECTORS[op.name] else y for position, y in enumerate(results)]
     inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
     leaves = [x for x in inputs if x.requires_grad]
     outputs = [y for y in results if isinstance(y, torch.Tensor) and y.requires_grad]

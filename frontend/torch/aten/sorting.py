@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lazyhlo.frontend.torch.aten.checks import require_in_range
 from lazyhlo.frontend.torch.aten.table import Cast, NotRecordable, is_integral, rule, rules
 
 
@@ -31,10 +32,22 @@ def _median(x: Array, dim: int, *, skip_nan: bool) -> tuple[Array, ...]:
     return tuple(jnp.take_along_axis(part, middle, dim) for part in sort(x, dim))
 
 
+@rule("mode", cast=Cast.NONE)
+def mode(x: Array, dim: int) -> tuple[Array, ...]:
+    """The least of the most frequent values, and where it last occurs."""
+    if x.size == 0:
+        raise NotRecordable
+    values, order = sort(x, dim)
+    position = lax.broadcasted_iota(jnp.int64, x.shape, dim)
+    run_start = lax.cummax(jnp.where(values != jnp.roll(values, 1, dim), position, 0), dim)
+    best = (position - run_start).argmax(dim, keepdims=True)
+    return tuple(jnp.take_along_axis(part, best, dim) for part in (values, order))
+
+
 @rule("searchsorted", cast=Cast.COMMON, uncast=("sorter",))
 def searchsorted(edges: Array, x: Array, _int32: bool, right: bool, side: str | None, sorter: Array | None) -> Array:
     if sorter is not None:
-        raise NotRecordable
+        edges = jnp.take_along_axis(edges, require_in_range(sorter, edges.shape[-1]), -1)
     side = "right" if right else side or "left"
     if edges.ndim == 1:
         return jnp.searchsorted(edges, x, side)

@@ -56,6 +56,9 @@ class Rule:
     mutates: Sequence[str] = ()
     # Results after the first are scratch for a backward op, and have the types that the function gives them.
     scratch: bool = False
+    # PyTorch's meta kernel is missing or too strict. The function gives all results their types, and raises
+    # NotRecordable for bad arguments, so that CPU says what is wrong.
+    checks_itself: bool = False
 
 
 RULES: dict[str, Rule] = {}

@@ -1,5 +1,6 @@
 """Ops that cannot be recorded run on CPU: their inputs are computed and copied there, and their results copied back."""
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ def run_on_cpu(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         on_cpu["generator"] = torch.Generator().manual_seed(seed)
     if any(result.alias_info and not result.alias_info.is_write for result in schema(op).returns):
         raise LazyRuntimeError(f"the lazyhlo device cannot make the view {op.name()}")
-    result = call_op(op, (), on_cpu)
+    result = _call_widening(op, on_cpu)
 
     written = {}
     for name, value in passed.items():
@@ -74,6 +75,25 @@ def run_on_cpu(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         _counts[op.name()] += 1
     recorder.count_fallback()
     return tree_map_only(torch.Tensor, lambda t: written[id(t)] if id(t) in written else _to_device(t, op), result)
+
+
+def _call_widening(op: Op, arguments: dict[str, Any]) -> Any:
+    """Call CPU's kernel. If it lacks a half type, as CUDA's seldom does, compute in float32 and round once."""
+    try:
+        return call_op(op, (), arguments)
+    except RuntimeError as error:
+        lacking = re.search(r"not implemented for '(Half|BFloat16)'", str(error))
+        if not lacking:
+            raise
+    half = torch.float16 if lacking[1] == "Half" else torch.bfloat16
+    narrow = {id(x): x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor) and x.dtype == half}
+    wide = {key: x.float() for key, x in narrow.items()}
+    result = call_op(op, (), tree_map_only(torch.Tensor, lambda x: wide.get(id(x), x), arguments))
+    # The op may have written to its arguments, and may return them.
+    given = {id(wide[key]): x.resize_(wide[key].shape).copy_(wide[key]) for key, x in narrow.items()}
+    return tree_map_only(
+        torch.Tensor, lambda x: given.get(id(x), x.to(half) if x.dtype == torch.float32 else x), result
+    )
 
 
 def _copies(tensors: Sequence[torch.Tensor], keep_sharing: bool) -> Iterator[torch.Tensor]:

@@ -86,7 +86,7 @@ class _Function:
 
     def __init__(self, operator: Operator, call: CallSignature) -> None:
         self.operator, self.rule, self.call = operator, operator.rule, call
-        meta = meta_result(operator, call)
+        meta = UNKNOWN if self.rule.checks_itself else meta_result(operator, call)
         self.expected: tuple[Any, ...] = () if meta is UNKNOWN else _as_tuple(meta)
         self.returns_tuple = isinstance(meta, tuple | list)
         self.results: list[Layout | None] = []

@@ -18,3 +18,12 @@ if find_spec("torch") is None:
     raise MissingExtraError(
         'lazyhlo.torch needs the extra lazyhlo[torch]; in the checkout, run: pip install ".[torch]"'
     )
+
+import torch
+
+OLDEST, NEWEST = (2, 11), (2, 14)
+# The device relies on private names, and registering it cannot be undone.
+if not OLDEST <= tuple(map(int, torch.__version__.split(".")[:2])) <= NEWEST:
+    raise MissingExtraError(
+        "lazyhlo.torch needs PyTorch {}.{} to {}.{}, but this is {}".format(*OLDEST, *NEWEST, torch.__version__)
+    )

@@ -1,12 +1,14 @@
 """The private names of PyTorch that the device calls. Importing this gives the device its name."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch._decomp import decomposition_table
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from lazyhlo.frontend.torch import native
 from lazyhlo.runtime.errors import LazyRuntimeError
 
 Op: TypeAlias = torch._ops.OpOverload
@@ -19,12 +21,31 @@ torch.utils.rename_privateuse1_backend(NAME)
 DEVICE = torch.device(NAME, 0)
 
 create_tensor = torch._C._acc.create_empty_tensor
-storage_at = torch._C._construct_storage_from_data_pointer
-swap_memory = torch.UntypedStorage._swap_data_ptr_
+_storage_at = torch._C._construct_storage_from_data_pointer
+CpuGenerator: TypeAlias = torch._C.Generator
+fp32_precision = torch._C._get_fp32_precision_getter
 # `as_strided` with neither dispatch nor checks; its offset is relative to the tensor's own.
 restride = torch._C._dynamo.guards._reinterpret_tensor
 tree_map_only = torch.utils._pytree.tree_map_only
 tree_leaves = torch.utils._pytree.tree_leaves
+
+
+def _swap_memory(storage: torch.UntypedStorage, address: int, nbytes: int) -> None:
+    # PyTorch swaps sizes only to or from zero.
+    if storage.nbytes():
+        storage._swap_data_ptr_(_storage_at(address, DEVICE, 0))
+    storage._swap_data_ptr_(_storage_at(address, DEVICE, nbytes))
+
+
+def memory_overwriter() -> Callable[[torch.UntypedStorage, int, int], None]:
+    """What stands for `_swap_memory` in PyTorch 2.11, which cannot swap a storage's memory."""
+    example = _storage_at(address := 0x1234567890, DEVICE, nbytes := 0x987654321)
+    write = native.storage_writer(example._cdata, address, nbytes)
+    return lambda storage, address, nbytes: write(storage._cdata, address, nbytes)
+
+
+# Gives a storage of the device this address and size.
+set_memory = _swap_memory if hasattr(torch.UntypedStorage, "_swap_data_ptr_") else memory_overwriter()
 
 
 def schema(op: Op) -> torch.FunctionSchema:
@@ -72,6 +93,7 @@ def register_device(module: Any, answering: Callable[[Any], Callable[[], Any]]) 
     guard = Guard()
     guard.type_ = answering(torch._C._autograd.DeviceType.PrivateUse1)
     _setup_privateuseone_for_python_backend(NAME, module, device_guard=guard)
+    native.pin_in_ordinary_memory(Path(torch._C.__file__))
 
 
 def hide_from_dynamo(function: Any) -> None:

@@ -1,4 +1,4 @@
-"""Ending steps that the user does not end: for `auto_step`, and to bound the pending graph."""
+"""Ending steps that the user does not end: for `auto_step`, for a front end, and to bound the pending graph."""
 
 from itertools import pairwise
 
@@ -12,11 +12,26 @@ MAX_PENDING_BYTES = 256 * 2**20
 """Of inputs that only the pending graph still needs."""
 MIN_AUTO_STEP_OPS = 64
 MIN_FORCED_STEP_OPS = 1024
+# Stands in a tape's `loop` while its step is due to end. Any `mark_step` clears that.
+_DUE = LoopFinder(0, 0)
+
+
+def end_before_next_op() -> None:
+    """Have this thread's step end when it next records an op, unless something ends it sooner."""
+    THREAD.tape.loop, THREAD.tape.room = _DUE, 0
+
+
+def call_off_end() -> None:
+    """Undo `end_before_next_op`."""
+    if THREAD.tape.loop is _DUE:
+        THREAD.tape.loop = None
 
 
 def pace(tape: Tape, node: Node) -> None:
     """Called when the tape has no room left, just before `node` joins it."""
     loop = tape.loop
+    if loop is _DUE:
+        return steps.mark_step()
     if loop is None:
         if current_settings().auto_step:
             # A read or `mark_step` is the better place, so a program that has them gets longer to reach the next.

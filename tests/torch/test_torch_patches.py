@@ -1,14 +1,20 @@
+import copy
+import importlib
+import pickle
 import pkgutil
 import re
+import subprocess
 import sys
-import types
 from pathlib import Path
 
 import pytest
 import torch
 
 import lazyhlo.torch
+from lazyhlo.frontend.torch import torch_adapter
 from lazyhlo.frontend.torch.host import patches
+from lazyhlo.frontend.torch.host.imports import when_imported
+from lazyhlo.lowering.emitter import lower
 
 
 def test_the_docs_list_every_patch():
@@ -22,20 +28,115 @@ def test_the_docs_list_every_patch():
 
 
 def test_pytorch_has_every_name_that_is_patched():
+    newer = {"torch._C:_accelerator_getDefaultGenerator": "2.14", "torch._C:_accelerator_emptyHostCache": "2.12"}
     for target in filter(lambda target: target.startswith("torch"), patches.PATCHES):
-        assert pkgutil.resolve_name(target)
-        assert target not in patches._waiting
+        assert torch.__version__ < newer.get(target, "2") or pkgutil.resolve_name(target)
 
 
-def test_a_library_that_is_loaded_later_is_patched_when_a_model_moves(monkeypatch):
-    def refuse(device_type):
-        raise ValueError(device_type)
-
-    target, library = "kernels.layer.kernelize:_validate_device_type", types.ModuleType("kernelize")
-    library._validate_device_type = refuse
-    monkeypatch.setitem(sys.modules, target.partition(":")[0], library)
-    monkeypatch.setattr(patches, "_waiting", {target: patches.PATCHES[target]})
-    torch.nn.Linear(1, 1).to("lazyhlo")
-    library._validate_device_type(lazyhlo.torch.device().type)
+def test_a_library_is_patched_when_it_is_imported(monkeypatch, tmp_path):
+    (tmp_path / "later_library.py").write_text("def check(device_type):\n    raise ValueError(device_type)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path[:])
+    monkeypatch.setattr(patches, "PATCHES", {"later_library:check": patches._accepting_the_device})
+    when_imported({"later_library"}, patches._patch_module)
+    assert importlib.util.find_spec("later_library") and "later_library" not in sys.modules
+    library = importlib.import_module("later_library")
+    library.check(lazyhlo.torch.device().type)
     with pytest.raises(ValueError, match="other"):
-        library._validate_device_type("other")
+        library.check("other")
+    assert isinstance(library.__spec__.loader, importlib.machinery.SourceFileLoader)
+
+
+def test_a_generator_on_the_device(device):
+    generator = torch.Generator(device=device).manual_seed(3)
+    copies = [generator.clone_state(), copy.deepcopy(generator), pickle.loads(pickle.dumps(generator))]
+    first, second = (torch.randn(4, device=device, generator=generator).tolist() for _ in range(2))
+    assert first != second
+    for each in copies:
+        assert isinstance(each, torch.Generator) and each.device == device
+        assert torch.randn(4, device=device, generator=each).tolist() == first
+
+
+def test_generators_on_cpu_are_as_they_were():
+    class Derived(torch.Generator):
+        pass
+
+    assert type(torch.Generator()) is type(torch.default_generator)
+    assert {type(torch.default_generator): "found"}[torch.Generator] == "found"
+    assert isinstance(Derived(), torch.Generator) and not isinstance(torch.Generator(), Derived)
+    assert torch.Generator | None
+
+
+def test_factories_may_ask_for_pinned_memory():
+    made = [torch.ones(2, pin_memory=True), torch.tensor([1.0, 1.0], pin_memory=True)]
+    assert [(x.device.type, x.tolist()) for x in made] == [("cpu", [1, 1])] * 2
+
+
+def test_the_accelerators_memory_functions(device):
+    torch.accelerator.synchronize()
+    torch.accelerator.reset_peak_memory_stats()
+    x = torch.ones(2**20).to(device)
+    held = torch.accelerator.memory_allocated()
+    del x
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.memory_allocated() <= held - 2**22 < torch.accelerator.max_memory_allocated()
+    free, total = torch.accelerator.get_memory_info()
+    assert 0 < free <= total
+    assert torch.bfloat16 in torch.accelerator.get_device_capability()["supported_dtypes"]
+
+
+def test_storages_work_without_swapping_as_in_pytorch_2_11(device, monkeypatch):
+    monkeypatch.setattr("lazyhlo.frontend.torch.tensor.storage.set_memory", torch_adapter.memory_overwriter())
+    x, y = torch.arange(2.0).to(device), torch.ones(2).to(device)
+    view = x[1:]
+    x.resize_(5)[1:] = 7
+    assert (x.untyped_storage().nbytes(), x.tolist(), view.tolist()) == (20, [0, 7, 7, 7, 7], [7])
+    assert 0 != x.data_ptr() != y.data_ptr()
+
+
+def test_cudas_failed_backward_pass_is_explained():
+    def engine(*_args, **_kwargs):
+        raise RuntimeError("opt_ready_stream && opt_parent_stream INTERNAL ASSERT FAILED")
+
+    with pytest.raises(lazyhlo.Error, match="one accelerator a process"):
+        patches.PATCHES["torch.autograd:_engine_run_backward"](engine)((), (), False)
+
+
+OTHER_VERSION = """
+import torch
+torch.__version__ = "2.15.0+cu130"
+try:
+    import lazyhlo.torch
+except ImportError as error:
+    print(error, torch._C._get_privateuse1_backend_name(), torch.Generator is torch._C.Generator)
+"""
+
+
+def test_another_version_is_refused_before_anything_changes():
+    result = subprocess.run([sys.executable, "-c", OTHER_VERSION], capture_output=True, text=True, check=True)
+    assert result.stdout == "lazyhlo.torch needs PyTorch 2.11 to 2.14, but this is 2.15.0+cu130 privateuseone True\n"
+
+
+def precisions(tensor):
+    node = tensor.untyped_storage().node
+    fragment = node.origin if hasattr(node.origin, "body") else node.operands[0].origin
+    return set(re.findall(r"\b(HIGHEST|HIGH)\b", lower(fragment.body("gpu").module)))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_products_have_the_precision_that_is_asked_for(device, compiled):
+    x, product = torch.ones(2, 2).to(device), torch.compile(torch.mm, backend="lazyhlo", disable=not compiled)
+    try:
+        for setting, expected in [("high", {"HIGH"}), ("medium", set()), ("highest", {"HIGHEST"})]:
+            torch.set_float32_matmul_precision(setting)
+            assert precisions(product(x, x)) == expected
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert precisions(product(x.bfloat16(), x.bfloat16())) == set()
+
+
+def test_convolutions_have_the_precision_that_is_asked_for(device, monkeypatch):
+    x = torch.ones(1, 1, 3).to(device)
+    assert precisions(torch.conv1d(x, x)) == {"HIGH"}
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert precisions(torch.conv1d(x, x)) == {"HIGHEST"}

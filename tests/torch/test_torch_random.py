@@ -66,6 +66,13 @@ def test_checkpoint_replays_the_same_mask(device, reentrant):
     assert torch.equal(x.grad, y)
 
 
+def test_checkpoint_replays_the_mask_however_the_tensor_arrives(device):
+    x = torch.ones(64, device=device, requires_grad=True)
+    y = checkpoint(lambda h: F.dropout(h, 0.5) * x, h=x, use_reentrant=False)
+    y.sum().backward()
+    assert torch.equal(x.grad, 2 * y)
+
+
 BOUNDED = {
     "randint": lambda x, n: torch.randint(-n, n + 1, x.shape, device=x.device) / n,
     "random": lambda x, n: x.random_(2 * n + 1) / n - 1,

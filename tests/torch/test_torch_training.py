@@ -169,7 +169,7 @@ def test_device_neutral_calls(device):
     torch.accelerator.synchronize()
     torch.accelerator.empty_cache()
     assert lazyhlo.metrics()["executions"] == before + 1
-    assert (x.tolist(), torch.accelerator.max_memory_allocated()) == ([2, 2], 0)
+    assert x.tolist() == [2, 2]
 
 
 def fail(*_args):

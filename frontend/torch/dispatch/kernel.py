@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, get_default_dtype
 from torch.nn import Parameter
 
@@ -18,7 +17,7 @@ from lazyhlo.frontend.torch.dispatch.traced_ops import TracedOp, trace_op
 from lazyhlo.frontend.torch.tensor.dtypes import to_numpy
 from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.tensor.strides import View
-from lazyhlo.frontend.torch.torch_adapter import Op, has_kernel
+from lazyhlo.frontend.torch.torch_adapter import CpuGenerator, Op, has_kernel
 from lazyhlo.ir.caches import Cache
 from lazyhlo.runtime.errors import LazyRuntimeError
 
@@ -103,7 +102,7 @@ def _flatten(values: Any, names: Any, varying: Any, key: list[Any], operands: li
         elif varying and kind in SCALAR_DTYPES and value not in varying.get(names[position], (value,)):
             operands.append(mode.scalar(value))
             key.append((kind, MAGNITUDES[kind](value)))
-        elif kind is not torch.Generator:
+        elif kind in _PLAIN or not isinstance(value, CpuGenerator):
             key += kind, value
 
 

@@ -18,7 +18,7 @@ import torch
 from lazyhlo.frontend.torch.aten import checks
 from lazyhlo.frontend.torch.aten.random import random_bits
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
-from lazyhlo.frontend.torch.dispatch import recorder
+from lazyhlo.frontend.torch.dispatch import precision, recorder, stepping
 from lazyhlo.frontend.torch.dispatch.checking.conditions import settle
 from lazyhlo.frontend.torch.tensor import seeds
 
@@ -35,10 +35,16 @@ class Mode:
     check: Callable[[list[Any], list[checks.Failure]], None]
 
 
-def _trace_inline(function: Callable[..., Any], types: Sequence[Spec], _name: str) -> recorder.Traced:
-    inlined = jax.jit(function, inline=True)
-    inlined.eval_shape(*types)
+def _trace_inline(function: Callable[..., Any], types: Sequence[Spec], name: str) -> recorder.Traced:
+    jitted = jax.jit(function, inline=True)
+    precision.applied(jitted.eval_shape, types, name)(*types)
+    inlined = precision.applied(jitted, types, name)
     return recorder.Traced(lambda *operands: inlined(*operands)[0], lambda operands: inlined(*operands))
+
+
+def _read(node: recorder.Node) -> np.ndarray:
+    stepping.before_read(node)
+    return recorder.read(node)
 
 
 def _read_inline(_node: Any) -> NoReturn:
@@ -56,7 +62,7 @@ TAPE = Mode(
     trace=recorder.trace,
     scalar=recorder.scalar,
     upload=recorder.upload,
-    read=recorder.read,
+    read=_read,
     seed=lambda generator: recorder.scalar(seeds.draw(generator)),
     check=settle,
 )

@@ -4,10 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from jax.extend.core import subjaxprs
+
 from lazyhlo.frontend import tracing
 from lazyhlo.frontend.torch.aten.table import Spec
+from lazyhlo.frontend.torch.dispatch import precision, stepping
 from lazyhlo.ir.module import Module, copy_module
 from lazyhlo.runtime.lazy.configuration import current_settings
+from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.inputs import scalar, upload
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Node
@@ -30,8 +34,25 @@ class Traced(NamedTuple):
 
 
 def trace(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Traced:
-    fragment = tracing.trace(function, list(map(tracing.type_of_spec, types)), name)
-    return Traced(functools.partial(put_on_tape, fragment), functools.partial(put_all_on_tape, fragment))
+    fragments = {precision.asked(): (fragment := _fragment(function, types, name))}
+    if not _has_product(fragment.jaxpr.jaxpr):
+        return Traced(functools.partial(put_on_tape, fragment), functools.partial(put_all_on_tape, fragment))
+
+    def many(operands: Sequence[Node]) -> list[Node]:
+        if (asked := precision.asked()) not in fragments:
+            fragments[asked] = _fragment(function, types, name)
+        return stepping.record_product(fragments[asked], operands)
+
+    return Traced(lambda *operands: many(operands)[0], many)
+
+
+def _fragment(function: Callable[..., Any], types: Sequence[Spec], name: str) -> Fragment:
+    return tracing.trace(precision.applied(function, types, name), list(map(tracing.type_of_spec, types)), name)
+
+
+def _has_product(jaxpr: Any) -> bool:
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return bool(names & {"dot_general", "conv_general_dilated"}) or any(map(_has_product, subjaxprs(jaxpr)))
 
 
 def graph_of(function: Callable[..., Any], types: Sequence[Spec]) -> Module:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
+from lazyhlo.frontend.torch.dispatch import stepping
 from lazyhlo.frontend.torch.dispatch.kernel import always_recorded
-from lazyhlo.frontend.torch.dispatch.modes import current
+from lazyhlo.frontend.torch.dispatch.modes import TAPE, current
 from lazyhlo.frontend.torch.dispatch.results import layout_like
 from lazyhlo.frontend.torch.tensor.dtypes import from_numpy, to_numpy
 from lazyhlo.frontend.torch.tensor.storage import new_tensor
@@ -48,6 +49,8 @@ def _download(tensor: torch.Tensor) -> torch.Tensor:
 
 def _upload(tensor: torch.Tensor) -> torch.Tensor:
     mode = current.mode
+    if mode is TAPE and tensor.numel() > 1:
+        stepping.before_batch()
     return new_tensor(layout_like(tensor), mode.upload(to_numpy(tensor)))
 
 

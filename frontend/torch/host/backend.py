@@ -3,8 +3,9 @@
 from typing import Any, NoReturn
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from lazyhlo.frontend.torch.dispatch import recorder, routing
+from lazyhlo.frontend.torch.dispatch import recorder, routing, stepping
 from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
 from lazyhlo.frontend.torch.host import autocast, device_module, forks, hook_errors, storages
 from lazyhlo.frontend.torch.host.patches import apply_patches
@@ -22,7 +23,6 @@ def device() -> torch.device:
     # With threads, autograd hands each backward pass to a worker, which doubles the cost of recording it. The engine
     # also starts its workers only once, so a process that has already run a backward pass has none for this device.
     torch.autograd.set_multithreading_enabled(False)
-    apply_patches()
     return DEVICE
 
 
@@ -32,15 +32,13 @@ def sync(*, wait: bool = False) -> None:
     The execution runs in the background unless `wait` is set.
     """
     forks.require_open()
-    recorder.mark_step()
+    stepping.sync()
     if wait:
         recorder.wait()
 
 
 def _can_share_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     """Lets `Module.to` keep its `Parameter` objects, so tied weights stay tied and optimisers keep their state."""
-    # A model is on its way to the device, so the library that made it is loaded by now.
-    apply_patches()
     return all(x.layout == torch.strided and x.device.type in ("cpu", NAME) for x in (tensor, other))
 
 
@@ -65,4 +63,7 @@ autocast.register(_aten, _every_op)
 # Ahead of PyTorch's own entry for outside devices, at 23, which needs an allocator.
 torch.serialization.register_package(19, lambda _storage: None, storages.restore)
 forks.register()
+register_optimizer_step_pre_hook(stepping.before_optimizer)
+register_optimizer_step_post_hook(stepping.after_optimizer)
+apply_patches()
 device()

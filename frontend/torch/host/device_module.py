@@ -6,11 +6,34 @@ import torch
 
 from lazyhlo.frontend.torch.dispatch import recorder
 from lazyhlo.frontend.torch.host import forks
-from lazyhlo.frontend.torch.tensor.seeds import get_rng_state, initial_seed, manual_seed, set_rng_state  # noqa: F401
 
-manual_seed_all = manual_seed
 # `torch.utils.checkpoint` saves the random state only of devices that say this.
 _initialized = True
+initial_seed = torch.initial_seed
+
+
+def manual_seed(seed: int) -> None:
+    """The device draws its seeds from CPU's generator, so the two have one state."""
+    torch.default_generator.manual_seed(int(seed))
+
+
+manual_seed_all = manual_seed
+
+
+def get_rng_state(device: object = None) -> torch.Tensor:
+    return torch.get_rng_state()
+
+
+def set_rng_state(state: torch.Tensor, device: object = None) -> None:
+    torch.set_rng_state(state.cpu())
+
+
+def empty_cache() -> None:
+    """XLA's allocator has no cache to give back."""
+
+
+def is_bf16_supported() -> bool:
+    return True
 
 
 def is_available() -> bool:

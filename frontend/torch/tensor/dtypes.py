@@ -10,6 +10,7 @@ _NAMES = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float
     bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz"""
 _TO_NUMPY = {getattr(torch, name): np.dtype(getattr(ml_dtypes, name, name)) for name in _NAMES.split()}
 _TO_TORCH = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}
+DTYPES = tuple(_TO_NUMPY)
 # PyTorch converts only NumPy's own dtypes, so the others cross as integers of the same size.
 _CARRIERS = {
     dtype: torch.int16 if dtype.itemsize == 2 else torch.int8

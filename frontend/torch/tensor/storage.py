@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from lazyhlo.frontend.torch.tensor.strides import Layout, View
-from lazyhlo.frontend.torch.torch_adapter import DEVICE, create_tensor, restride, storage_at, swap_memory
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, create_tensor, restride, set_memory
 
 
 def new_tensor(layout: Layout, node: Any) -> torch.Tensor:
     tensor = create_tensor(layout.shape, layout.dtype)
     storage = tensor.untyped_storage()
     # Libraries tell storages apart by address and size. This address is unique, and no process can map it.
-    swap_memory(storage, storage_at(id(storage) << 14 | 1 << 62, DEVICE, layout.nbytes))
+    set_memory(storage, id(storage) << 14 | 1 << 62, layout.nbytes)
     storage.layout = layout
     storage.node = node
     return tensor if layout.is_row_major else restride(tensor, layout.shape, layout.strides, 0)
@@ -32,10 +32,7 @@ def view_of(tensor: torch.Tensor, view: View) -> torch.Tensor:
 
 
 def replace_contents(storage: torch.UntypedStorage, source: torch.UntypedStorage) -> None:
-    address = storage.data_ptr()
-    # PyTorch swaps sizes only to or from zero.
-    for nbytes in (0, source.nbytes()):
-        swap_memory(storage, storage_at(address, DEVICE, nbytes))
+    set_memory(storage, storage.data_ptr(), source.nbytes())
     storage.layout, storage.node = source.layout, source.node
 
 

@@ -23,6 +23,7 @@ from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.passes.framework.dumps import Dumper
 from lazyhlo.passes.framework.manager import Observer
 from lazyhlo.passes.framework.reproducer import reproducers_at
+from lazyhlo.passes.optimize import with_tuning
 from lazyhlo.passes.pipeline import as_pipeline
 from lazyhlo.runtime.programs import display_name
 from lazyhlo.tools.page.document import render_page
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the results as arr_0, arr_1, ...")
     add_execution_flags(parser)
     parser.add_argument("--profile", action="store_true", help="report the time by op, source line and scope")
+    parser.add_argument("--tune", action="store_true", help="choose among optimize's rewrites by measuring them")
     group = parser.add_argument_group("checking passes")
     group.add_argument("--verify-numerics", action="store_true", help="check that no pass, nor XLA, changes a result")
     group.add_argument(
@@ -58,7 +60,8 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
     if arguments.html:
         require_page_libraries()
     options.load_plugins(arguments)
-    pipeline, dumper = as_pipeline(arguments.passes), Dumper(options.dump_options(arguments))
+    pipeline = with_tuning(as_pipeline(arguments.passes).passes, arguments.tune)
+    dumper = Dumper(options.dump_options(arguments))
     is_json = arguments.report == "json"
     check_outputs(STDOUT if is_json else None, arguments.output, arguments.html, arguments.reproducer)
     with paused_gc():

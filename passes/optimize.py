@@ -3,14 +3,17 @@
     %y = lazy.convolution %x, %k    with a 1 x 1 kernel    becomes    %y = lazy.dot_general %x, %k
 
 The rules may sum in another order, and nothing else: NaN, infinities, integers, random bits and the choice among ties
-stay as they were. They are in `rewrites/`, one family a file, and `STAGES` gives their order.
+stay as they were. They are in `rewrites/`, one family a file, and `rewrites/stages.py` gives their order.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
-from lazyhlo.ir.errors import UsageError, did_you_mean, excerpt
+from lazyhlo.ir.errors import UsageError
 from lazyhlo.passes.framework.typed_pass import TypedPass
 
 
@@ -20,19 +23,41 @@ class Optimize(TypedPass):
 
     name = "optimize"
     skip: tuple[str, ...] = ()
-    """The rules to leave out."""
+    """The rules, or families of them, to leave out."""
     only: tuple[str, ...] = ()
-    """If any are named, the rules to run beside those of `canonicalize`."""
+    """If any are named, the only ones to run beside those of `canonicalize`."""
+    tune: bool = False
+    """Whether to choose among forms by measuring them, and not by the cost model."""
 
     def __post_init__(self) -> None:
-        for name in (*self.skip, *self.only):
-            from lazyhlo.passes.rewrites.stages import RULES
+        if self.skip or self.only:
+            self.rule_names()
 
-            if name not in RULES:
-                raise UsageError(f"optimize has no rule '{excerpt(name)}'{did_you_mean(name, RULES)}")
+    def rule_names(self) -> set[str]:
+        # The rules take a tenth of a second to import, which a command that runs other passes should not pay.
+        from lazyhlo.passes.rewrites.stages import RULES, rules_named
+
+        return (rules_named(self.only) if self.only else set(RULES)) - rules_named(self.skip)
 
     def apply_typed(self, op: ModuleOp) -> None:
-        # The rules take a tenth of a second to import, which a command that runs other passes should not pay.
-        from lazyhlo.passes.rewrites.stages import RULES, run_stages
+        from lazyhlo.passes.rewrites.stages import run_stages
 
-        run_stages(op, set(self.only or RULES) - set(self.skip))
+        optimize = partial(run_stages, names=self.rule_names())
+        if not self.tune:
+            return optimize(op)
+        from tqdm import tqdm
+
+        from lazyhlo.passes.rewrites.choices import choosing
+        from lazyhlo.passes.rewrites.tuning import Tuner
+
+        with tqdm(desc="tuning", unit=" forms", disable=None, leave=False) as shown, choosing(Tuner(optimize, shown)):
+            optimize(op)
+
+
+def with_tuning(passes: Sequence[ModulePass], tune: bool) -> tuple[ModulePass, ...]:
+    """The pipeline that `tune=True` and `--tune` ask for."""
+    if not isinstance(tune, bool):
+        raise UsageError(f"tune must be True or False, not a {type(tune).__name__}")
+    if tune and not any(isinstance(pass_, Optimize) for pass_ in passes):
+        raise UsageError("tuning chooses among the rewrites of optimize, but the pipeline does not hold that pass")
+    return tuple(replace(pass_, tune=True) if tune and isinstance(pass_, Optimize) else pass_ for pass_ in passes)

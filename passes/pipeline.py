@@ -67,7 +67,7 @@ def show_pass(pass_: ModulePass) -> str:
     options = []
     for field in dataclasses.fields(pass_):
         value = getattr(pass_, field.name)
-        if field.init and field.name != "name" and not (value is None and field.default is None):
+        if field.init and field.name != "name" and not (value in (None, ()) and value == field.default):
             values = () if value is None else value if isinstance(value, tuple) else (value,)
             options.append(f"{field.name}={','.join(map(_show_value, values))}" if values else field.name)
     return f"{pass_.name}{{{' '.join(options)}}}" if options else pass_.name

@@ -25,6 +25,7 @@ from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError
 from lazyhlo.passes.framework.target import targeting
 from lazyhlo.passes.guard_xla import GuardXla
 from lazyhlo.passes.guards.faults import guarding_options
+from lazyhlo.passes.optimize import with_tuning
 from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.passes.settle_platform import SettlePlatform, names_platforms
@@ -54,11 +55,12 @@ def compile(
     target: str | Target = "cpu",
     donate: Donation = (),
     memory_budget: int | str | None = None,
+    tune: bool = False,
 ) -> Executable:
     """Run the passes on a copy of `graph`, lower it, and compile it with XLA."""
     if not isinstance(graph, ModuleOp):
         raise Error(f"compile takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(graph).__name__}")
-    pipeline = as_pipeline(passes)
+    pipeline = with_tuning(as_pipeline(passes).passes, tune)
     budget = None if memory_budget is None else parse_size(memory_budget)
     compiler = Compiler(as_target(target))
     with paused_gc():

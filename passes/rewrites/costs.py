@@ -13,7 +13,7 @@ from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.rewrites.op_kinds import COMPUTING
 
-_LEAST_PIECE_BYTES, _MOST_PIECE_BYTES = 2**20, 6 * 2**20
+_LEAST_PIECE_BYTES, MOST_PIECE_BYTES = 2**20, 6 * 2**20
 _piece_bytes: ContextVar[float] = ContextVar("piece_bytes", default=math.inf)
 
 
@@ -27,7 +27,7 @@ def sizing_pieces(module: ModuleOp) -> Iterator[None]:
     """Let a piece stay in the cache, and be small beside what the program stores anyway."""
     stored = [op for op in walk(module) if isinstance(op, (*COMPUTING, ops.WhileOp))]
     nbytes = sum(type_.nbytes for op in stored for type_ in types_of(op.results) if isinstance(type_, Tensor))
-    token = _piece_bytes.set(min(max(nbytes / 10, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES))
+    token = _piece_bytes.set(min(max(nbytes / 10, _LEAST_PIECE_BYTES), MOST_PIECE_BYTES))
     try:
         yield
     finally:

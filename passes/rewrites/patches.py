@@ -13,7 +13,7 @@ from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.rewrites.convolution_parts import Convolution
-from lazyhlo.passes.rewrites.costs import piece_bytes, seconds_to_copy, seconds_to_multiply
+from lazyhlo.passes.rewrites.costs import MOST_PIECE_BYTES, piece_bytes, seconds_to_copy, seconds_to_multiply
 from lazyhlo.passes.rewrites.windows import Grid, divisors, padded_for, stacked_slices
 
 # Measured on CPU: making the patches takes as long as copying them this often.
@@ -23,6 +23,9 @@ _NARROWEST_PRODUCT = 4
 
 
 def seconds(conv: Convolution) -> float:
+    """What the cost model expects. Where no loop may make pieces, large patches are a last resort."""
+    if piece_bytes() == math.inf and _patch_bytes(conv) > MOST_PIECE_BYTES and not _is_elementwise(conv):
+        return math.inf
     return seconds_to_multiply(conv.flops) + (
         0 if _is_elementwise(conv) else _COPIES * seconds_to_copy(_patch_bytes(conv))
     )

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from enum import Enum
+from types import ModuleType
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from lazyhlo.ir.errors import Error
+from lazyhlo.ir.errors import Error, UsageError, did_you_mean, excerpt
 from lazyhlo.ir.module import functions_of
 from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.passes.canonicalize import EXACT_RULES
@@ -16,7 +17,7 @@ from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.framework.driver import rewrite
 from lazyhlo.passes.framework.matching import forget_notes
-from lazyhlo.passes.framework.rules import Family, Rule
+from lazyhlo.passes.framework.rules import Rule
 from lazyhlo.passes.framework.statistics import count, counting_into
 from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.inline import Inline
@@ -52,29 +53,36 @@ class Where(Enum):
     """The rule merges or splits dimensions, which could make the partitioner move data between devices."""
 
 
-WHERE: dict[Family, Where] = {
-    **dict.fromkeys([folding.family, broadcasts.family, movement.family, algebra.family], Where.EVERYWHERE),
-    sorting.family: Where.EVERYWHERE,
-    **dict.fromkeys([normalization.family, indexing.family, loops.family, layouts.family], Where.CPU),
-    **dict.fromkeys([pooling.family, siblings.family, fusion.family], Where.CPU),
-    **dict.fromkeys([convolutions.family, chains.family, loop_products.family], Where.ONE_CPU),
-    **dict.fromkeys([products.family, rows.family, reductions.family, scheduling.family], Where.ONE_CPU),
+# Each file of rules, and where they pay.
+WHERE: dict[ModuleType, Where] = {
+    **dict.fromkeys([folding, broadcasts, movement, algebra, sorting], Where.EVERYWHERE),
+    **dict.fromkeys([normalization, indexing, loops, siblings, convolutions, layouts, pooling, fusion], Where.CPU),
+    **dict.fromkeys([chains, loop_products, products, rows, reductions, scheduling], Where.ONE_CPU),
 }
-RULES: dict[str, Rule] = {rule.name: rule for family in WHERE for rule in family}
+FAMILIES: dict[str, ModuleType] = {file.__name__.rpartition(".")[2].replace("_", "-"): file for file in WHERE}
+RULES: dict[str, Rule] = {rule.name: rule for file in WHERE for rule in file.family}
 
-_TIDYING = (folding.family, broadcasts.family, movement.family, algebra.family)
+_TIDYING = (folding, broadcasts, movement, algebra)
 # Each stage runs to a fixed point, together with the tidying rules.
-STAGES: tuple[tuple[Family, ...], ...] = (
-    (normalization.family, indexing.family, sorting.family, loops.family),
+STAGES: tuple[tuple[ModuleType, ...], ...] = (
+    (normalization, indexing, sorting, loops),
     # Equal ops are merged by now, so these can tell which values have a single user.
-    (chains.family, loop_products.family),
-    (siblings.family, convolutions.family),
-    (products.family,),
+    (chains, loop_products),
+    (siblings, convolutions),
+    (products,),
     # The transposes that products and convolutions need are all there, and can cancel.
-    (layouts.family, loops.family),
-    (pooling.family, rows.family, reductions.family),
-    (fusion.family, scheduling.family),
+    (layouts, loops),
+    (pooling, rows, reductions),
+    (fusion, scheduling),
 )
+
+
+def rules_named(names: Collection[str]) -> set[str]:
+    """The rules that have these names, or are of families that have them."""
+    for name in names:
+        if name not in RULES and name not in FAMILIES:
+            raise UsageError(f"optimize has no rule '{excerpt(name)}'{did_you_mean(name, [*RULES, *FAMILIES])}")
+    return {*(RULES.keys() & names), *(rule.name for name in FAMILIES.keys() & names for rule in FAMILIES[name].family)}
 
 
 def run_stages(module: ModuleOp, names: Collection[str]) -> None:
@@ -88,8 +96,8 @@ def run_stages(module: ModuleOp, names: Collection[str]) -> None:
 
 
 def _run(module: ModuleOp, names: Collection[str], places: set[Where]) -> None:
-    def chosen(families: tuple[Family, ...]) -> list[Rule]:
-        return [rule for family in families if WHERE[family] in places for rule in family if rule.name in names]
+    def chosen(files: tuple[ModuleType, ...]) -> list[Rule]:
+        return [rule for file in files if WHERE[file] in places for rule in file.family if rule.name in names]
 
     tidying = [*EXACT_RULES, *chosen(_TIDYING)]
     for stage in STAGES:

@@ -15,8 +15,10 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.errors import UsageError, did_you_mean, excerpt
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.passes.alias_buffers import AliasBuffers
+from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.dumps import DumpOptions
 from lazyhlo.passes.framework.registry import LOWERING, known_names
+from lazyhlo.passes.optimize import with_tuning
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.runtime.jax_adapter import DEFAULT_DEVICE_SETTING, compile_settings
 from lazyhlo.runtime.lazy.tape import TAPES
@@ -32,6 +34,7 @@ class Settings:
     target: str | None = None
     """None follows JAX's default device."""
     memory_budget: int | None = None
+    tune: bool = False
     auto_step: bool = False
     cache_dir: str | None = None
     cache_dir_size: int = 2**31
@@ -67,10 +70,10 @@ class Settings:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        if self.aliasing:
-            return self.passes
-        disabled = [replace(p, enabled=False) if isinstance(p, AliasBuffers) else p for p in self.passes.passes]
-        return self.passes._replace(passes=tuple(disabled))
+        passes = with_tuning(self.passes.passes, self.tune)
+        if not self.aliasing:
+            passes = tuple(replace(p, enabled=False) if isinstance(p, AliasBuffers) else p for p in passes)
+        return self.passes._replace(passes=passes)
 
     @property
     def key(self) -> Hashable:
@@ -87,7 +90,7 @@ class Settings:
 def _identity(pass_: ModulePass) -> Hashable:
     """The class and options of a pass, or its address if the options are not plain. A replay confirms a match."""
     options = tuple(vars(pass_).items())
-    is_plain = all(isinstance(value, bool | int | float | str | None) for _, value in options)
+    is_plain = is_built_in(pass_) or all(isinstance(value, bool | int | float | str | None) for _, value in options)
     return type(pass_), repr(options) if is_plain else id(pass_)
 
 
@@ -139,6 +142,7 @@ _READERS: dict[str, Any] = {
     "passes": lambda name, value: as_pipeline(value),
     "target": _target,
     "memory_budget": lambda name, value: None if value is None else parse_size(value),
+    "tune": _flag,
     "auto_step": _flag,
     "cache_dir": _folder,
     "cache_dir_size": lambda name, value: parse_size(value),
@@ -157,6 +161,7 @@ def _changed(settings: Settings, options: dict[str, Any]) -> Settings:
     named = [*values.get("print_ir_before", ()), *values.get("print_ir_after", ())]
     dumps = replace(settings.dumps, **{name: values.pop(name) for name in _DUMP_READERS if name in values})
     settings = replace(settings, dumps=dumps, **values)
+    with_tuning(settings.passes.passes, settings.tune)
     for name in named:
         known = [LOWERING, *known_names(), *(pass_.name for pass_ in settings.passes.passes)]
         if name not in known:
@@ -214,9 +219,9 @@ class _Restorer:
 def configure(**options: Any) -> _Restorer:
     """Change settings for the whole process. As a context manager, it restores them on the way out.
 
-    The settings are `aliasing`, `passes`, `target`, `memory_budget`, `auto_step`, `cache_dir`, `cache_dir_size`,
-    `cache_size`, `log_recompiles`, and the dump flags, such as `print_ir_after_all`. A step uses those in force when it
-    ends.
+    The settings are `aliasing`, `passes`, `target`, `memory_budget`, `tune`, `auto_step`, `cache_dir`,
+    `cache_dir_size`, `cache_size`, `log_recompiles`, and the dump flags, such as `print_ir_after_all`. A step uses
+    those in force when it ends.
     """
     previous = current_settings()
     _install(_changed(previous, options))

@@ -26,7 +26,12 @@ def _lowest(x: Array) -> Any:
 def unary(draw: Draws, x: Array) -> Array:
     functions = [lax.neg, jnp.abs, jnp.sign, lambda x: x * x, lambda x: jnp.maximum(x, 0), lambda x: jnp.clip(x, 0, 2)]
     if _is_float(x):
-        functions += [jnp.tanh, lambda x: jnp.exp(-jnp.minimum(abs(x), 9)), lambda x: jnp.sqrt(x * x + 1), lambda x: jnp.floor(x / 2)]
+        functions += [
+            jnp.tanh,
+            lambda x: jnp.exp(-jnp.minimum(abs(x), 9)),
+            lambda x: jnp.sqrt(x * x + 1),
+            lambda x: jnp.floor(x / 2),
+        ]
         functions += [lambda x: lax.pow(x, jnp.full_like(x, draw.choice((2, 3))))]
     else:
         functions += [lambda x: x % 5, lambda x: x // 4, lambda x: lax.rem(x, jnp.full_like(x, 8)), lambda x: x * 37]

@@ -21,10 +21,10 @@ from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of, symbols_u
 from lazyhlo.ir.op import LazyOp, tensor_of, touches_token
 from lazyhlo.ir.types import Tensor
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of, scope_at
+from lazyhlo.passes.analysis.callbacks import is_jax_callback
 from lazyhlo.passes.analysis.cost import counter_of, is_invariant
 from lazyhlo.passes.analysis.tasks import reads_of
 from lazyhlo.passes.framework.matching import is_all, made_by
-from lazyhlo.runtime.callback_ops import is_jax_callback
 
 # Gives what JAX itself does for an op, if that is known.
 Originals = Callable[[LazyOp], Callable[..., Sequence[Any]] | None]

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import expm
 from torch.linalg import LinAlgError
 
 from lazyhlo.frontend.torch.aten.checks import require
@@ -20,11 +19,11 @@ class FactorisationError(CheckError, LinAlgError):
 
 
 def _require_matrices(*operands: Array) -> None:
-    """Leave to CPU what LAPACK has no routine for, where it raises, and empty matrices."""
+    """Leave to CPU what LAPACK has no routine for, where it raises."""
     dtypes = {x.dtype.name for x in operands}
     if len(dtypes) > 1 or not dtypes <= {"float32", "float64", "complex64", "complex128"}:
         raise NotRecordable
-    if not all(x.size and x.ndim > 1 for x in operands):
+    if not all(x.ndim > 1 for x in operands):
         raise NotRecordable
 
 
@@ -44,14 +43,13 @@ def _info(failed: Array, check: bool, fault: str) -> Array:
     """The position of each matrix's first failure, counted from 1, or 0."""
     if check:
         require(~failed, fault, FactorisationError)
-    return jnp.where(failed.any(-1), failed.argmax(-1) + 1, 0)
+    return jnp.where(failed.any(-1), (jnp.cumsum(failed, -1) == 0).sum(-1) + 1, 0)
 
 
 @rule("_linalg_check_errors", cast=Cast.NONE, checks_itself=True)
-def check_errors(info: Array, api_name: str) -> tuple[()]:
+def check_errors(info: Array, api_name: str) -> None:
     fault = "the input is not positive-definite" if "cholesky" in api_name else "the input is singular"
     require(info == 0, f"{api_name}: {fault}", FactorisationError)
-    return ()
 
 
 def _first_bad_minor(a: Array) -> Array:
@@ -72,6 +70,8 @@ def _first_bad_minor(a: Array) -> Array:
 @rule("linalg_cholesky_ex", cast=Cast.NONE)
 def cholesky(a: Array, upper: bool, check: bool) -> tuple[Array, Array]:
     _require_matrices(a)
+    if not a.size:
+        return a, jnp.zeros(a.shape[:-2])
     a = _adjoint(a) if upper else a
     factor = lax.linalg.cholesky(a, symmetrize_input=False)
     failed = _info(jnp.isnan(_diagonal(factor)), check, "the input is not positive-definite") > 0
@@ -116,6 +116,8 @@ def lu_factor(a: Array, pivot: bool = True, check: bool = False) -> tuple[Array,
 
 
 def _row_order(pivots: Array, rows: int) -> Array:
+    if not pivots.size:
+        return jnp.broadcast_to(jnp.arange(rows), (*pivots.shape[:-1], rows))
     return lax.linalg.lu_pivots_to_permutation(pivots - 1, rows)
 
 
@@ -194,6 +196,8 @@ def qr(a: Array, mode: str) -> tuple[Array, Array]:
 @rule("geqrf", cast=Cast.NONE, checks_itself=True)
 def reflectors(a: Array) -> tuple[Array, Array]:
     _require_matrices(a)
+    if not a.size:
+        return a, jnp.zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
     packed, scales = jnp.linalg.qr(a, "raw")
     return packed.mT, scales
 
@@ -201,6 +205,8 @@ def reflectors(a: Array) -> tuple[Array, Array]:
 @rule("linalg_householder_product", cast=Cast.NONE)
 def householder_product(packed: Array, scales: Array) -> Array:
     _require_matrices(packed, scales[..., None])
+    if not scales.size:
+        return _batched(jnp.eye(*packed.shape[-2:], dtype=packed.dtype), packed.shape[:-2])
     return lax.linalg.householder_product(packed, scales)
 
 
@@ -212,12 +218,6 @@ def apply_reflectors(packed: Array, scales: Array, x: Array, left: bool, transpo
     q = householder_product(square, scales)
     q = _adjoint(q) if transpose else q
     return q @ x if left else x @ q
-
-
-@rule("linalg_matrix_exp", cast=Cast.NONE)
-def matrix_exp(a: Array) -> Array:
-    _require_matrices(a)
-    return jnp.vectorize(lambda matrix: expm(matrix, max_squarings=64), signature="(n,n)->(n,n)")(a)
 
 
 @rule("_linalg_eigh", cast=Cast.NONE)

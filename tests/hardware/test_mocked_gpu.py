@@ -225,3 +225,15 @@ def test_a_pass_that_reads_the_target_is_replayed_for_it(mock_gpu, monkeypatch):
     for _ in range(3):
         assert_all(-filled(1), -1)
     assert assemble.call_count == 1
+
+
+@pytest.mark.parametrize(
+    "function", [xp.linalg.eig, xp.linalg.svd, xp.linalg.det, lambda x: xp.cumulative_sum(x, axis=0), xp.argsort]
+)
+def test_what_jax_lowers_for_cuda_goes_through_the_passes(mock_gpu, monkeypatch, function):
+    lazyhlo.configure(target="gpu")
+    monkeypatch.setattr(jax_adapter, "compile_and_load", compiling := mock.Mock(side_effect=RuntimeError("no GPU")))
+    # The error would be StableHLO's own if its verifier objected.
+    with pytest.raises(lazyhlo.Error, match="XLA cannot compile the program for gpu: no GPU"):
+        jax.tree.leaves(function(filled(1, (4, 4))))[0].block_until_ready()
+    assert "lapack" not in compiling.call_args[0][0]

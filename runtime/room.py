@@ -59,9 +59,9 @@ def require_room(subject: str, size: int) -> bool:
     if size < NEGLIGIBLE_BYTES:
         return False
     # Linux hands out memory that it does not have, and later kills the process without a word.
-    if size > _capacity():
+    if size > capacity():
         raise AllocationError(
-            f"{subject} needs {show_size(size)} of memory, but this machine has {show_size(_capacity())}"
+            f"{subject} needs {show_size(size)} of memory, but this machine has {show_size(capacity())}"
         )
     if not is_rationed():
         return False
@@ -118,7 +118,7 @@ def _never_overcommits() -> bool:
 
 
 @cache
-def _capacity() -> int:
+def capacity() -> int:
     """The memory of the machine or its container, with swap."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     granted = _number_in("/sys/fs/cgroup/memory.max") or installed

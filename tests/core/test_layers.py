@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "lowering": {"ir", "jaxlib"},
     "runtime": {"ir", "passes", "lowering", "jax", "jaxlib"},
     "frontend": {"ir", "passes", "lowering", "runtime", "jax", "jaxlib", "torch"},
-    "tools": {"ir", "passes", "lowering", "runtime", "frontend", "jax", "jaxlib"},
+    "tools": {"ir", "passes", "lowering", "runtime", "frontend", "jax", "jaxlib", "torch"},
     "cli": {"ir", "passes", "lowering", "runtime", "frontend", "tools", "jax", "jaxlib"},
 }
 GUARDED = {*MAY_IMPORT, "jax", "jaxlib", "torch"}

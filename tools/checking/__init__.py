@@ -1,0 +1,1 @@
+"""`lazyhlo-check`: testing and timing an installation on its hardware. `checks.py` lists what is tried."""

@@ -160,7 +160,7 @@ class Build:
         *body, end = ops_of(region.block)
         for op in body:
             if isinstance(op, ops.ConstantOp):
-                values[op.result] = self.broadcast(*self.like(op), shape_of(arrays[0]))
+                values[op.result] = self.broadcast(self.like(op)[0], shape_of(arrays[0]))
             else:
                 (values[op.result],) = self.like(op, *map(values.__getitem__, op.operands))
         return [values[value] for value in end.operands]

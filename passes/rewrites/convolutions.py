@@ -5,6 +5,7 @@ All else is much faster as shifted slices or as a matrix product, which `patches
 """
 
 from functools import partial
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -34,7 +35,8 @@ def widen_convolution(op: ops.ConvolutionOp, build: Build) -> SSAValue | None:
     narrow, dtype = ("bf16", "f16"), tensor_of(op.result).dtype
     if tensor_of(op.lhs).dtype not in narrow or dtype not in (*narrow, "f32"):
         return None
-    return build.convert(*build.like(op, *(build.convert(side, "f32") for side in op.operands), dtype=None), dtype)
+    (wide,) = build.like(op, *(build.convert(side, "f32") for side in op.operands), dtype=None)
+    return build.convert(wide, dtype)
 
 
 @family.rule(ops.ConvolutionOp)
@@ -43,7 +45,9 @@ def reverse_kernel(op: ops.ConvolutionOp, build: Build) -> SSAValue | None:
     if not any(op.window_reversal or ()):
         return None
     axes = [
-        op.dimension_numbers[1].index(str(axis)) for axis, is_flipped in enumerate(op.window_reversal) if is_flipped
+        op.dimension_numbers[1].index(str(axis))
+        for axis, is_flipped in enumerate(op.window_reversal or ())
+        if is_flipped
     ]
     return build.like(op, op.lhs, build.reverse(op.rhs, axes), window_reversal=None)[0]
 
@@ -120,7 +124,7 @@ def _for_library(conv: Convolution, build: Build) -> SSAValue | None:
     if conv.has_holes:
         image = padded_for(build, image, 0, dict(enumerate(windows, 1)))
         windows = [window._replace(low=0, high=0) for window in windows]
-    columns = {
+    columns: dict[str, list[Any]] = {
         "window_strides": [window.stride for window in windows],
         "rhs_dilation": [window.dilation for window in windows],
         "padding": [(window.low, window.high) for window in windows],

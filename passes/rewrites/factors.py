@@ -56,4 +56,4 @@ def contract(build: Build, like: ops.DotGeneralOp, first: Factor, second: Factor
         for role, labels in roles.items()
     }
     given = [*batch, *(label for label in (*first.labels, *second.labels) if label not in shared)]
-    return build.arrange(*build.like(like, first.value, second.value, **fields), given, wanted)
+    return build.arrange(build.like(like, first.value, second.value, **fields)[0], given, wanted)

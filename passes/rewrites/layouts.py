@@ -157,4 +157,4 @@ def reduce_before_transpose(op: ops.ReduceOp, build: Build) -> SSAValue | None:
         return None
     axes = sorted(turned.permutation[axis] for axis in op.dimensions)
     wanted = [axis for axis in turned.permutation if axis not in axes]
-    return build.arrange(*build.like(op, turned.operand, op.operands[1], dimensions=axes), sorted(wanted), wanted)
+    return build.arrange(build.like(op, turned.operand, op.operands[1], dimensions=axes)[0], sorted(wanted), wanted)

@@ -137,7 +137,7 @@ def concatenate_padded_terms(op: ops.AddOp, build: Build) -> SSAValue | None:
     axes = [axis for axis, (left, right) in enumerate(zip(*edges, strict=True)) if left != right]
     if len(axes) != 1 or edges[0][axes[0]][0] + shape_of(first.operand)[axes[0]] != edges[1][axes[0]][0]:
         return None
-    parts = []
+    parts: list[SSAValue] = []
     for value in (first.operand, second.operand):
         inner = made_by(value, ops.ConcatenateOp)
         parts += inner.operands if inner and inner.dimension == axes[0] and value.has_one_use() else [value]

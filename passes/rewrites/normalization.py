@@ -32,7 +32,7 @@ def expand_batch_norm(op: Any, build: Build) -> Sequence[SSAValue] | None:
     mean = averaged(build.sum(op.operand, others)) if is_training else op.mean
     centred = each(ops.SubtractOp, op.operand, mean)
     variance = averaged(build.sum(build(ops.MultiplyOp, centred, centred), others)) if is_training else op.variance
-    inverse = build(ops.RsqrtOp, build(ops.AddOp, variance, op.epsilon))
+    inverse = build(ops.RsqrtOp, build(ops.AddOp, variance, float(op.epsilon)))
     normal = each(ops.MultiplyOp, centred, inverse)
     if not isinstance(op, ops.BatchNormGradOp):
         result = each(ops.AddOp, each(ops.MultiplyOp, normal, op.scale), op.offset)

@@ -65,7 +65,8 @@ def pool_as_reduction(op: ops.ReduceWindowOp, build: Build) -> SSAValue | None:
     windows = _windows_of(op)
     if not windows or any((each.size, *each[3:]) != (each.base, 1, 1, 0, 0) for each in windows.values()):
         return None
-    return build.reshape(build.reduce(combiner_of(op.regions[0]), *op.operands, windows), shape_of(op.result))
+    x, neutral = op.operands
+    return build.reshape(build.reduce(combiner_of(op.regions[0]), x, neutral, windows), shape_of(op.result))
 
 
 @family.rule(ops.ReduceWindowOp)
@@ -143,7 +144,7 @@ def _gather_from_windows(
     blocks = {axis: -(-(window.low + window.base) // window.stride) for axis, window in windows.items()}
     edges = {axis: (_overlaps(window) - 1, blocks[axis] - window.positions, 0) for axis, window in windows.items()}
     picked, source = build.pad(picked, -1, edges), build.pad(op.source, 0, edges)
-    shape, places = [], []
+    shape, places = list[int](), list[int]()
     for axis, size in enumerate(shape_of(op.operand)):
         places.append(len(shape))
         shape += [blocks[axis], windows[axis].stride] if axis in windows else [size]

@@ -91,4 +91,5 @@ def drop_unit_dimensions(op: ElementwiseOp, build: Build) -> SSAValue | None:
     kept = [size for size in shape if size != 1]
     if len(kept) == len(shape) or not 1 <= len(kept) <= 2 or math.prod(kept) >= _LEAST_ELEMENTS:
         return None
-    return build.reshape(*build.like(op, *(build.reshape(x, kept if shape_of(x) else ()) for x in op.operands)), shape)
+    (result,) = build.like(op, *(build.reshape(x, kept if shape_of(x) else ()) for x in op.operands))
+    return build.reshape(result, shape)

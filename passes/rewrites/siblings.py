@@ -1,5 +1,7 @@
 """Several narrow products with one left operand, as one wide product."""
 
+from typing import Any
+
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
@@ -33,7 +35,7 @@ def merge_sibling_products(op: ops.DotGeneralOp, build: Build) -> tuple[()] | No
     if len(siblings) < 2 or not _pays(op, siblings, widths):
         return None
     (axis,) = set(range(tensor_of(op.rhs).rank)) - set(op.rhs_contracting_dimensions)
-    source = op.lhs.owner
+    source: Any = op.lhs.owner
     assert op.parent is not None
     build = build.before(source.next_op if getattr(source, "parent", None) is op.parent else op.parent.first_op)
     (wide,), start = build.like(op, op.lhs, build.concatenate([sibling.rhs for sibling in siblings], axis)), 0
@@ -52,7 +54,7 @@ def _is_weight(value: SSAValue, op: ops.DotGeneralOp) -> bool:
 def _pays(op: ops.DotGeneralOp, siblings: list[ops.DotGeneralOp], widths: list[int]) -> bool:
     loop, weights = op.parent_op(), sum(tensor_of(sibling.rhs).nbytes for sibling in siblings)
     is_hoisted = isinstance(loop, ops.WhileOp) and not any(is_inside(sibling.rhs, loop) for sibling in siblings)
-    copied = 0 if is_hoisted and weights <= ALWAYS_HOISTED_BYTES else weights
+    copied: float = 0 if is_hoisted and weights <= ALWAYS_HOISTED_BYTES else weights
     copied += sum(tensor_of(sibling.result).nbytes for sibling in siblings) / 2
     idle = sum(max(width, _FULL_ROW) for width in widths) - max(sum(widths), _FULL_ROW)
     saved = (len(siblings) - 1) * _SECONDS_TO_START + seconds_to_multiply(2 * tensor_of(op.lhs).size * idle)

@@ -81,7 +81,7 @@ def _load(key: str, names: list[str]) -> str | None:
 
 def _first_then_cheapest(name: str) -> Callable[[LazyOp, Mapping[str, Form]], str]:
     first = iter([name])
-    return lambda op, forms: wanted if (wanted := next(first, None)) in forms else cheapest(op, forms)
+    return lambda op, forms: wanted if (wanted := next(first, "")) in forms else cheapest(op, forms)
 
 
 def _alone(op: LazyOp) -> ModuleOp:

@@ -116,7 +116,8 @@ DESCENDING = """lazy.graph @main(%x: tensor<1x2048xf32>) {
   lazy.return %top, %at
 }"""
 
-F, I = np.float32, np.int32  # noqa: E741
+F: Any = np.float32
+I: Any = np.int32  # noqa: E741
 WITH_NAN = np.where(np.arange(4096) == 7, F("nan"), F(1))
 ROW, IMAGE, TWO_BITS = F([1, 2, 3, 4, 5, 6]), numbers(1, 16, 12, 7), numbers(300, dtype=np.int8) - 3
 CROPPED = np.pad(IMAGE[..., 3:], [(0, 0)] * 3 + [(0, 1)])

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -195,7 +194,7 @@ def _places(
     offsets = [(axis, grid[own - (own > vector_axis)]) for axis, own in zip(batching, index_batching, strict=True)]
     for axis, offset in [*offsets, *zip(spanned, grid[len(batch) :], strict=True)]:
         coordinates[axis] = coordinates[axis] + offset
-    flat: Any = reduce(lambda total, pair: total * pair[0] + pair[1], zip(shape, coordinates, strict=True), 0)
+    flat: Any = sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(coordinates))
     both = np.broadcast_arrays(flat, fits, *grid)[:2]
     flat, fits = (np.moveaxis(array, range(len(batch), array.ndim), window) for array in both)
     return flat, fits
@@ -217,6 +216,40 @@ def _scatter(attrs: Attrs, body: Body, *operands: Array) -> list[Array]:
     places, fits = _places(shape, operands[count], sizes, _roles(attrs), attrs.index_vector_dim)
     # The specification drops each element that is out of range. XLA and JAX drop its whole box.
     return _combine_at(body, operands[:count], np.where(fits, places, -1), operands[count + 1 :])
+
+
+def _sort(attrs: Attrs, comes_first: Body, *operands: Array) -> list[Array]:
+    """An element's place is the number of those that come before it. The reference interpreter misplaces NaN."""
+    rows = [np.moveaxis(x, attrs.dimension, -1) for x in operands]
+    (before,) = comes_first(*(side for x in rows for side in np.broadcast_arrays(x[..., :, None], x[..., None, :])))
+    is_earlier = np.triu(np.ones(before.shape[-2:], bool), 1)
+    order = np.argsort((before | (is_earlier & ~before.swapaxes(-1, -2))).sum(-2))
+    return [np.moveaxis(np.take_along_axis(x, order, -1), -1, attrs.dimension) for x in rows]
+
+
+def _by_feature(attrs: Attrs, x: Array, *vectors: Array) -> tuple[tuple[int, ...], list[Array]]:
+    """The other axes of `x`, and the vectors shaped to broadcast over them."""
+    others = tuple(axis for axis in range(x.ndim) if axis != attrs.feature_index)
+    return others, [np.expand_dims(vector, others) for vector in vectors]
+
+
+def _batch_norm_inference(attrs: Attrs, x: Array, *vectors: Array) -> Array:
+    _, (scale, offset, mean, variance) = _by_feature(attrs, x, *vectors)
+    return scale * (x - mean) / np.sqrt(variance + float(attrs.epsilon)) + offset
+
+
+def _batch_norm_training(attrs: Attrs, x: Array, scale: Array, offset: Array) -> list[Array]:
+    others, _ = _by_feature(attrs, x)
+    moments = [_widened(x).mean(others), _widened(x).var(others)]
+    return [_batch_norm_inference(attrs, x, scale, offset, *moments), *moments]
+
+
+def _batch_norm_grad(attrs: Attrs, x: Array, scale: Array, mean: Array, variance: Array, grad: Array) -> list[Array]:
+    others, (scale, mean, variance) = _by_feature(attrs, x, scale, mean, variance)
+    centred, spread = _widened(x) - mean, variance + float(attrs.epsilon)
+    along = centred * (grad * centred).mean(others, keepdims=True) / spread
+    by_x = scale / np.sqrt(spread) * (grad - grad.mean(others, keepdims=True) - along)
+    return [by_x, (grad * centred / np.sqrt(spread)).sum(others), grad.sum(others)]
 
 
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -255,6 +288,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce": _reduce,
     "reduce_window": _reduce_window,
     "select_and_scatter": _select_and_scatter,
+    "sort": _sort,
     "gather": _gather,
     "scatter": _scatter,
+    "batch_norm_inference": _batch_norm_inference,
+    "batch_norm_training": _batch_norm_training,
+    "batch_norm_grad": _batch_norm_grad,
 }

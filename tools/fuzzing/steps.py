@@ -226,8 +226,8 @@ def grow(draw: Draws, x: Array) -> Array:
 
 
 def sort(draw: Draws, x: Array) -> Array:
-    """Only a small tensor: the oracle leaves it to the reference interpreter."""
-    while x.size > 64:
+    """Only a part of a large tensor: the oracle compares every pair of elements."""
+    while x.size * max(x.shape) > _MOST_ELEMENTS:
         x = lax.slice_in_dim(x, 0, (max(x.shape) + 1) // 2, axis=x.shape.index(max(x.shape)))
     axis = draw.axis(x)
     ordered = draw.choice((jnp.sort, jnp.argsort))(x, axis, descending=draw.chance(0.5)).astype(x.dtype)

@@ -1,12 +1,14 @@
-// RUN: lazyhlo-opt %s -p guard-xla --verify-each | filecheck %s
-// The fault is the CPU's, and newer compilers do not have it.
-// RUN: lazyhlo-opt %s -p 'guard-xla,guard-xla{platform=cpu jaxlib="0.12.2"}' --target tpu | filecheck %s --check-prefix=SOUND
+// RUN: lazyhlo-opt %s -p guard-xla | filecheck %s
+// RUN: lazyhlo-opt %s -p 'guard-xla{jaxlib="0.12.2"}' | filecheck %s --check-prefix NEWER
+// RUN: lazyhlo-opt %s --target gpu -p guard-xla | filecheck %s --check-prefix NEWER
 
-lazy.graph @main(%x: tensor<300xf32>, %i: tensor<ui8>) {
-  %y = lazy.dynamic_slice %x, %i {slice_sizes = [2]}
-  lazy.return %y
+// CHECK: %[[WIDE:.*]] = lazy.convert %i {dtype = i32}
+// CHECK-NEXT: lazy.dynamic_update_slice %x, %u, %[[WIDE]]
+// CHECK-NEXT: lazy.call @stored_0
+// NEWER: lazy.dynamic_update_slice %x, %u, %i
+// NEWER-NEXT: lazy.materialize
+lazy.graph @main(%x: tensor<200xf32>, %u: tensor<1xf32>, %i: tensor<i8>) {
+  %y = lazy.dynamic_update_slice %x, %u, %i
+  %z = lazy.materialize %y
+  lazy.return %z
 }
-// CHECK:      [[WIDE:%[0-9]+]] = lazy.convert %i {dtype = i32}
-// CHECK-NEXT: lazy.dynamic_slice %x, [[WIDE]]
-
-// SOUND: lazy.dynamic_slice %x, %i

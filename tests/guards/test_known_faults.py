@@ -1,0 +1,76 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxlib
+import numpy as np
+import pytest
+from programs import stablehlo_of
+
+import lazyhlo
+from lazyhlo.passes.guards.faults import FAULTS, faults_of
+from lazyhlo.tools.fuzzing.campaign import through_plain_xla
+from lazyhlo.tools.fuzzing.known_faults import CASES
+
+# It costs time, and gives no wrong value.
+HARMLESS = "dropped-barrier"
+ON_PLAIN_JAXLIB = """
+import sys
+from lazyhlo.tools.fuzzing.campaign import through_plain_xla
+from lazyhlo.tools.fuzzing.known_faults import CASES
+case = CASES[sys.argv[1]]
+text = case.stablehlo()
+print("started", flush=True)
+through_plain_xla(text, case.inputs, False)
+"""
+
+
+@pytest.mark.parametrize("pipeline", ["default", ""])
+@pytest.mark.parametrize("name", CASES)
+def test_lazyhlo_is_right(name, pipeline):
+    case = CASES[name]
+    assert case.is_met_by(lazyhlo.compile(lazyhlo.parse(case.stablehlo()), pipeline, donate="all")(*case.inputs))
+
+
+def shows_in_plain_jaxlib(name):
+    case = CASES[name]
+    if not case.crashes:
+        return not case.is_met_by(through_plain_xla(case.stablehlo(), case.inputs, False))
+    done = subprocess.run([sys.executable, "-c", ON_PLAIN_JAXLIB, name], capture_output=True, text=True, timeout=300)
+    return "started" in done.stdout and done.returncode < 0
+
+
+@pytest.mark.skipif(jaxlib.__version__ != "0.10.2", reason="only the oldest jaxlib has every fault")
+@pytest.mark.parametrize("fault", [fault.name for fault in FAULTS if fault.name != HARMLESS])
+def test_plain_jaxlib_has_the_fault(fault):
+    assert any(shows_in_plain_jaxlib(name) for name, case in CASES.items() if case.fault == fault)
+
+
+def test_a_guard_is_tied_to_its_platform_and_versions():
+    assert [len(faults_of("cpu", version)) < len(FAULTS) for version in ("0.10.2", "0.12.2")] == [False, True]
+    assert faults_of("gpu", "0.10.2") == []
+
+
+def test_a_materialized_value_has_a_buffer():
+    def temporaries(middle):
+        body = f"%a = lazy.negate %x\n%b = lazy.{middle} %a\n%c = lazy.reverse %b {{dimensions = [0]}}\nlazy.return %c"
+        return lazyhlo.compile(
+            lazyhlo.parse(f"lazy.graph @main(%x: tensor<9999xf32>) {{\n{body}\n}}")
+        ).memory.temp_bytes
+
+    assert temporaries("abs") == 0 < temporaries("materialize")
+
+
+def test_top_k_is_no_whole_sort_without_the_simplifier():
+    import jax
+
+    x = np.random.default_rng(0).integers(0, 50, (2, 3, 200)).astype(np.float32)
+    executable = lazyhlo.compile(lazyhlo.parse(stablehlo_of(lambda x: jax.lax.top_k(x, 7), x)), "plain")
+    assert "TopK" in executable.stablehlo
+    np.testing.assert_array_equal(executable(x)[1], np.argsort(-x, kind="stable")[..., :7])
+
+
+def test_the_docs_list_each_fault():
+    page = (Path(__file__).parents[2] / "docs/xla-faults.md").read_text(encoding="utf-8")
+    assert re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", page) == [fault.name for fault in FAULTS]

@@ -17,7 +17,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from lazyhlo.ir.module import copy_module, graph_of
-from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.passes.alias_buffers import expected_aliases
@@ -39,7 +38,6 @@ from lazyhlo.passes.planning.report import BudgetError, PlanReport
 from lazyhlo.passes.planning.writing import replace_contents
 from lazyhlo.passes.release_stages import ReleaseStages
 from lazyhlo.passes.split_barriers import SplitBarriers
-from lazyhlo.passes.split_pooling import SplitPooling
 
 
 @dataclass(frozen=True)
@@ -124,13 +122,11 @@ def _fits(module: ModuleOp, aliases: Mapping[int, int], budget: int) -> bool:
 
 
 def _prepare(module: ModuleOp) -> None:
-    """Bring the module into the form that the planner works on: flat, and with no op that is needlessly large."""
+    """Bring the module into the form that the planner works on, which is flat."""
     passes: list[ModulePass] = [ReleaseStages(), Inline(), Canonicalize(), CommonSubexpressionElimination()]
     passes += [DeadCodeElimination(), JoinBranches(), SplitBarriers()]
     if target().needs_features_last:
         passes.append(FeaturesLast())
-    if target().expands_pooling and partition_count(module) == 1:
-        passes.append(SplitPooling())
     run_nested(module, passes)
     # A stage hides the transfer that would say where a result is.
     graph = graph_of(module)

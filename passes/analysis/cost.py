@@ -6,10 +6,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, SSAValue
 
 from lazyhlo.ir import dtypes, ops
+from lazyhlo.ir.decomposition import decomposed
 from lazyhlo.ir.module import functions_of, graph_of
 from lazyhlo.ir.op import LazyOp, tensor_of
-from lazyhlo.ir.types import types_of
+from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
+
+_LINEAR_ALGEBRA = ("lapack_", "blas_", "cusolver_", "cublas_", "hipsolver_")
 
 
 class Costs:
@@ -26,6 +29,12 @@ class Costs:
             if name not in self._of_function:
                 self._of_function[name] = self.of_block(self._functions[name].body)
             return self._of_function[name]
+        if isinstance(op, ops.CustomCallOp):
+            return _library_flops(op)
+        if type(op).flops.__func__ is LazyOp.flops.__func__ and not type(op).__module__.startswith("lazyhlo."):
+            with decomposed(op) as (parts, results):
+                if results is not None:
+                    return sum(map(self.of_op, parts))
         signature = types_of(operands_of(op)), op.attrs, types_of(op.results)
         if not op.regions:
             return op.flops(*signature)
@@ -40,6 +49,14 @@ class Costs:
 
     def of_block(self, block: Block) -> int:
         return sum(map(self.of_op, ops_of(block)))
+
+
+def _library_flops(op: ops.CustomCallOp) -> int:
+    """A guess: a factorisation or a solve takes about a product's work, and nothing is known of other code."""
+    if not op.call_target_name.startswith(_LINEAR_ALGEBRA):
+        return 0
+    matrices = [type_ for type_ in types_of(operands_of(op)) if isinstance(type_, Tensor) and type_.rank > 1]
+    return max((each.size for each in matrices), default=0) * min(matrices[0].shape[-2:] if matrices else [0])
 
 
 def module_flops(module: ModuleOp) -> int:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
+from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.result_spaces import stated_space
 from lazyhlo.ir.text.printer import value_names
@@ -59,6 +60,8 @@ def aliases(module: ModuleOp) -> dict[int, int]:
 
 def flops(module: ModuleOp) -> int:
     """The arithmetic of one run, with the body of a loop counted once for each trip."""
+    if not isinstance(module, ModuleOp):
+        raise Error(f"flops takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(module).__name__}")
     ensure_types(module)
     return module_flops(module)
 

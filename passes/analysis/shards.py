@@ -41,6 +41,9 @@ class Shards:
         splits = self._splits.get(value)
         return type_of(value).nbytes // math.prod(splits.values()) if splits else type_of(value).nbytes
 
+    def splits_of(self, value: SSAValue) -> Splits:
+        return self._splits.get(value, {})
+
     def _state(self, value: SSAValue, text: str | None) -> None:
         type_ = type_of(value)
         if not text or not isinstance(type_, Tensor):

@@ -27,7 +27,7 @@ _VIEWS = (ops.ConstantOp, ops.IotaOp, ops.BroadcastInDimOp, ops.BroadcastOp, ops
 _FUSIBLE = (ElementwiseOp, ops.SliceOp, ops.DynamicSliceOp, ops.PadOp, ops.ReverseOp, ops.BitcastConvertOp)
 # They work in the buffer of an operand, so one that is a view costs nothing beside the result.
 _IN_PLACE = (ops.WhileOp, ops.DynamicUpdateSliceOp, ops.ScatterOp, ops.ConcatenateOp, ops.GatherOp)
-_RUN_ONCE = (ops.CustomCallOp, ops.KernelOp, ops.CallOp, CollectiveOp)
+_RUN_ONCE = (ops.KernelOp, ops.CallOp, CollectiveOp)
 _LAID_OUT = (ops.TransposeOp, ops.BroadcastInDimOp, ops.IotaOp)
 _WITH_BODIES = (ops.WhileOp, ops.IfOp, ops.CaseOp, ops.ManualComputationOp)
 # In operands of the result's size. A long sum stays in pieces, so that its terms need not all be live at once.
@@ -44,6 +44,8 @@ class Task:
     flops: int = 0
     scratch: int = 0
     """The bytes that it needs only while it runs."""
+    laid_out: int = 0
+    """The part of that which goes to copies of its operands. The rest is for its bodies."""
     has_effects: bool = False
     can_repeat: bool = True
     reusable: tuple[int, ...] = ()
@@ -79,7 +81,8 @@ class ModuleFacts:
         self.functions = functions_of(module)
         self.effects = ops_with_effects(module)
         self.costs = Costs(module)
-        self.bytes_of = Shards(module).bytes_of
+        shards = Shards(module)
+        self.bytes_of, self.splits_of = shards.bytes_of, shards.splits_of
 
     def bodies_of(self, op: LazyOp) -> list[Block]:
         """The blocks that `op` runs on whole tensors."""
@@ -122,7 +125,11 @@ def find_tasks(block: Block, facts: ModuleFacts, peak_of: Callable[[Block], int]
             behind.update((new, behind.get(old, (old,))) for old, new in zip(operands_of(op), op.results, strict=True))
             continue
         work = is_fusible(op) + sum(effort.get(value, 0) for value in operands_of(op))
-        if (_is_view(op) or _is_generated(op, reads[op], work)) and op.result not in returned:
+        if isinstance(op, ops.MaterializeOp):
+            is_view = _is_stored(op.operand)
+        else:
+            is_view = _is_view(op) or _is_generated(op, reads[op], work)
+        if is_view and op.result not in returned:
             graph.views.add(op)
             effort[op.result] = work if type_of(op.result).nbytes > 16 else 0
             behind[op.result] = reads[op]
@@ -131,10 +138,11 @@ def find_tasks(block: Block, facts: ModuleFacts, peak_of: Callable[[Block], int]
         root, inner = group[-1], {value for op in group[:-1] for value in op.results}
         sources = {value: None for op in group for value in reads[op] if value not in inner}
         inputs = [graph.numbers[value] if value in graph.numbers else graph.add_buffer(value) for value in sources]
-        task = Task(group, tuple(inputs), (), sum(map(facts.costs.of_op, group)), 0, root in facts.effects)
+        task = Task(group, tuple(inputs), (), sum(map(facts.costs.of_op, group)), has_effects=root in facts.effects)
         task.can_repeat = not task.has_effects and can_repeat(root)
         bodies = facts.bodies_of(root)
-        task.scratch = max(map(peak_of, bodies)) if bodies else _copied_bytes(root, graph.views, facts)
+        task.laid_out = (_captured_bytes if bodies else _copied_bytes)(root, graph.views, facts)
+        task.scratch = task.laid_out + max(map(peak_of, bodies), default=0)
         sizes = [0 if value in returned or _is_free(value) else facts.bytes_of(value) for value in root.results]
         task.outputs = tuple(map(graph.add_buffer, root.results, sizes, [task] * len(sizes)))
         if all(isinstance(op, ElementwiseOp) for op in group):
@@ -151,11 +159,23 @@ def _is_view(op: LazyOp) -> bool:
     return isinstance(op, _VIEWS) or type(op) in (ops.ShardingConstraintOp, ops.TupleOp, ops.GetTupleElementOp)
 
 
+def _is_stored(value: SSAValue) -> bool:
+    """Whether `value` has a buffer even without a `lazy.materialize`, which is otherwise the op that writes it."""
+    source = value.owner
+    while isinstance(source, ops.ReshapeOp):
+        source = source.operand.owner
+    return isinstance(source, ops.MaterializeOp) or not isinstance(source, (*_FUSIBLE, *_VIEWS))
+
+
 def can_repeat(op: LazyOp) -> bool:
-    """Whether a plan may run `op` again: it holds no communication, and no code whose cost is unknown."""
+    """Whether a plan may run `op` again: it holds no communication, and calls no Python."""
     if isinstance(op, ops.TransferOp):
         return bool(op.attrs.space == DEVICE)
-    return not any(isinstance(inner, _RUN_ONCE) and not _is_view(inner) for inner in [op, *walk(op)])
+    return not any(isinstance(inner, _RUN_ONCE) or _calls_back(inner) for inner in [op, *walk(op)])
+
+
+def _calls_back(op: Operation) -> bool:
+    return isinstance(op, ops.CustomCallOp) and "callback" in op.call_target_name
 
 
 def _is_generated(op: LazyOp, reads: tuple[SSAValue, ...], effort: int) -> bool:
@@ -190,7 +210,8 @@ def _fuse(
         # Arguments are there in any case, so reading them later costs nothing.
         root = op
         read: dict[SSAValue, int] = {value: facts.bytes_of(value) for value in reads[op] if isinstance(value, OpResult)}
-        if is_fusible(op) and op.result not in returned and len(users := readers.get(op.result, set())) == 1:
+        is_ending = not is_fusible(op) or isinstance(op, ops.MaterializeOp)
+        if not is_ending and op.result not in returned and len(users := readers.get(op.result, set())) == 1:
             (user,) = users
             size = facts.bytes_of(op.result)
             added = sum(count for value, count in read.items() if value not in sources[user]) - size
@@ -218,15 +239,24 @@ def _copied_bytes(op: LazyOp, views: set[Operation], facts: ModuleFacts) -> int:
             facts.bytes_of(value) * tensor_of(value).size // max(type_of(value).nbytes, 1) for value in (whole, chosen)
         ]
         return 4 * tensor_of(whole).rank * (elements[0] + 2 * elements[1])
-    total = 0
-    for index, operand in enumerate(operands_of(op)):
-        source: Any = operand.owner
-        while source in views and isinstance(source, ops.ReshapeOp):
-            source = operands_of(source)[0].owner
-        is_rearranged = source in views and (isinstance(source, _LAID_OUT) or is_fusible(source))
-        if is_rearranged or _needs_transposing(op, index):
-            total += facts.bytes_of(operand)
-    return total
+    return sum(
+        facts.bytes_of(operand)
+        for index, operand in enumerate(operands_of(op))
+        if _is_rearranged(operand, views) or _needs_transposing(op, index)
+    )
+
+
+def _captured_bytes(op: LazyOp, views: set[Operation], facts: ModuleFacts) -> int:
+    """The bytes of the views that a loop or a branch reads from outside, which XLA must store for it."""
+    captured = set(reads_of(op)).difference(operands_of(op))
+    return sum(facts.bytes_of(value) for value in captured if _is_rearranged(value, views))
+
+
+def _is_rearranged(value: SSAValue, views: set[Operation]) -> bool:
+    source: Any = value.owner
+    while source in views and isinstance(source, ops.ReshapeOp | ops.MaterializeOp):
+        source = operands_of(source)[0].owner
+    return source in views and (isinstance(source, _LAID_OUT) or is_fusible(source))
 
 
 def _needs_transposing(op: Any, index: int) -> bool:

@@ -99,7 +99,7 @@ class Fitting:
             # The model may be off by a factor or by a constant. Allow for the worse, and for more at each miss.
             allowed = min(bound * room / max(used, 1), max(bound - (used - room), bound / 2))
             return plan.fixed_bytes + allowed * (1 - 0.025 * len(self.attempts) ** 2)
-        extra = plan.schedule.cost / self.planner.unplanned_cost() - 1
+        extra = plan.seconds / self.planner.plain.seconds - 1
         if used > (1 - _WORTH_ANOTHER_PLAN) * room or extra < 0.02:
             return None
         wanted = (1 - _LEAST_MARGIN) * room
@@ -107,7 +107,7 @@ class Fitting:
 
     def _best(self) -> Attempt | None:
         fitting = [attempt for attempt in self.attempts if attempt.peak <= self.budget]
-        return min(fitting, key=lambda attempt: attempt.plan.schedule.cost, default=None)
+        return min(fitting, key=lambda attempt: attempt.plan.seconds, default=None)
 
 
 def progress(budget: int, state: str) -> AbstractContextManager[object]:

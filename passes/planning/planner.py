@@ -1,13 +1,15 @@
 """Choosing among the forms of a module the one that fits a budget at the least cost.
 
 A form is the module after some rewrites, each of which is a pass. The forms are the module as it is, those whose loops
-stack fewer and fewer values, and, when none of these fits, those that keep more and more of their state on the host.
+stack fewer and fewer values, those that run smaller and smaller values in pieces, and, when none of these fits, those
+that keep more and more of their state on the host.
 Another kind of rewrite needs only another sequence of forms in `Planner.plan`.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp
@@ -22,16 +24,25 @@ from lazyhlo.passes.framework.statistics import counting_into
 from lazyhlo.passes.framework.target import TargetDescription, targeting
 from lazyhlo.passes.offload_state import OffloadState, offloadable_state
 from lazyhlo.passes.planning.problem import Problem, Transfer
-from lazyhlo.passes.planning.report import PlanReport
+from lazyhlo.passes.planning.report import PlanReport, SplitRegion
 from lazyhlo.passes.planning.scheduling import Schedule, Scheduler
 from lazyhlo.passes.planning.writing import write_module
 from lazyhlo.passes.shrink_stacks import ShrinkStacks, shrink_stacks, stacking_loops
+from lazyhlo.passes.split_ops import SplitOps
 
 _STACK_PRICES = (4.0, 24.0, 64.0, 160.0, 400.0, 1000.0, 1e6)
 _OFFLOADED_SHARES = (0.2, 0.4, 0.67, 1.0)
+# No smaller value is split: its pieces would take longer to start than to compute.
+_LEAST_SPLIT = 2**16
+# Splitting is tried beside a plan that fits, if that plan is slower than its form by more than this factor.
+_SLOW = 1.2
+# Smaller pieces are tried as long as they bring the peak down to this share.
+_PROGRESS = 0.9
+# A form whose largest task leaves less than this share of the room would have to recompute nearly everything.
+_LEAST_SLACK = 0.15
 
 
-@dataclass
+@dataclass(eq=False)
 class Form:
     """One version of the module, which computes the same as the others."""
 
@@ -41,6 +52,22 @@ class Form:
     unstacked: Sequence[LiveValue] = ()
     """The values that loops now recompute."""
     host_state: Sequence[int] = ()
+    regions: Sequence[SplitRegion] = ()
+
+    @cached_property
+    def floor(self) -> int:
+        """No plan of it has a lower peak."""
+        return self.scheduler.fixed_bytes + self.scheduler.floor(self.scheduler.graph.body)
+
+    @cached_property
+    def seconds(self) -> float:
+        """No plan of it is faster."""
+        return self.scheduler.seconds(self.scheduler.graph.body)
+
+    def plan(self, budget: float) -> "Plan":
+        scheduler = self.scheduler
+        schedule = scheduler.schedule(scheduler.graph.body, budget - scheduler.fixed_bytes)
+        return Plan(self, schedule, scheduler.seconds(scheduler.graph.body, schedule))
 
     @property
     def problem(self) -> Problem:
@@ -53,6 +80,7 @@ class Plan:
 
     form: Form
     schedule: Schedule
+    seconds: float
 
     @property
     def fixed_bytes(self) -> int:
@@ -95,6 +123,7 @@ class Plan:
                 [*scheduler.model.describe(self.recomputed()), *self.form.unstacked], key=lambda value: -value.bytes
             ),
             offloaded=scheduler.model.describe([value for task, value in moved if task.space != DEVICE]),
+            split=sorted(self.form.regions, key=lambda region: -region.bytes),
             host_state=scheduler.model.describe(state),
             transferred_bytes=sum(bytes_of(value) for _, value in moved) + 2 * sum(map(bytes_of, state)),
         )
@@ -108,9 +137,7 @@ class Planner:
         self.target, self.aliases = target, aliases
         self.plain = Form(Scheduler(module, aliases, target))
         self._restacked: dict[float, Form] = {}
-
-    def unplanned_cost(self) -> float:
-        return self.plain.problem.total_cost
+        self._split: dict[tuple[Form, int], Form] = {}
 
     def typical_buffer(self) -> int:
         """The size such that a third of all temporary bytes are in buffers at least as large."""
@@ -120,19 +147,73 @@ class Planner:
 
     def plan(self, budget: float) -> Plan:
         """The cheapest plan that was found to fit, or else the one with the lowest peak."""
-        best = self._best_of(self._forms_by_stacks(), budget)
+        best = self._best_on_the_device(budget)
         if best.peak_bytes > budget and self.target.flops_per_host_byte:
             best = self._best_of(self._forms_by_state(best.form), budget)
         return best
+
+    def _best_on_the_device(self, budget: float) -> Plan:
+        def rank(plan: Plan) -> tuple[float, float]:
+            return max(plan.peak_bytes, budget), plan.seconds
+
+        def is_good(plan: Plan) -> bool:
+            return plan.peak_bytes <= budget and plan.seconds <= _SLOW * plan.form.seconds
+
+        plans, whole = [], self.plain
+        if self.plain.floor <= budget or stacking_loops(self.plain.scheduler.module):
+            plans.append(self._best_of(self._forms_by_stacks(), budget))
+            whole = plans[0].form
+            if is_good(plans[0]):
+                return plans[0]
+        misses = 0
+        for form in self._forms_by_splits(whole, budget):
+            best = min(plans, key=rank, default=None)
+            if best and best.peak_bytes <= budget and best.seconds <= form.seconds:
+                break
+            plans.append(plan := form.plan(budget))
+            misses += bool(best and (best.peak_bytes <= budget or plan.peak_bytes > _PROGRESS * best.peak_bytes))
+            if is_good(plan) or misses == 2:
+                break
+        if all(plan.form is not whole and plan.peak_bytes > max(budget, whole.floor) for plan in plans):
+            plans.append(whole.plan(budget))
+        return min(plans or [whole.plan(budget)], key=rank)
+
+    def _forms_by_splits(self, whole: Form, budget: float) -> Iterator[Form]:
+        """The forms of `whole` that may fit, with smaller and smaller pieces. Failing those, the nearest two."""
+        room, heaviest = budget - whole.scheduler.fixed_bytes, whole.scheduler.heaviest()
+        # Powers of two, so that attempts with different aims share their forms.
+        above = 2 ** (int(min(room, heaviest - 1) if room > 0 else heaviest // 4).bit_length() - 1)
+        too_large, lowest, stalls = [], whole.floor, 0
+        while above >= _LEAST_SPLIT and stalls < 2:
+            form = self._split_form(whole, above)
+            if form.regions and form.floor <= budget - _LEAST_SLACK * max(room, 0):
+                too_large, stalls = [], 0
+                yield form
+            elif form.regions:
+                temporaries = [floor - whole.scheduler.fixed_bytes for floor in (form.floor, lowest)]
+                if temporaries[0] < _PROGRESS * temporaries[1]:
+                    too_large, lowest, stalls = [*too_large, form], form.floor, 0
+                else:
+                    stalls += 1
+            above //= 2 if room > 0 else 4
+        yield from too_large[:-3:-1]
+
+    def _split_form(self, whole: Form, above: int) -> Form:
+        if (whole, above) not in self._split:
+            module, split = copy_module(whole.scheduler.module), SplitOps(above)
+            with counting_into(Counter()), targeting(self.target):
+                regions = split.split(module)
+            scheduler = Scheduler(module, self.aliases, self.target) if regions else whole.scheduler
+            self._split[whole, above] = Form(scheduler, [*whole.rewrites, split], whole.unstacked, regions=regions)
+        return self._split[whole, above]
 
     def _best_of(self, forms: Iterator[Form], budget: float) -> Plan:
         """The best plan of any of `forms`, each of which must cost more than the one before."""
         plans: list[Plan] = []
         for form in forms:
-            scheduler = form.scheduler
             if any(plan.peak_bytes <= budget and plan.schedule.cost <= form.problem.total_cost for plan in plans):
                 break
-            plans.append(Plan(form, scheduler.schedule(scheduler.graph.body, budget - scheduler.fixed_bytes)))
+            plans.append(form.plan(budget))
             if plans[-1].peak_bytes <= budget and plans[-1].schedule.cost <= 1.02 * form.problem.total_cost:
                 break
         return min(plans, key=lambda plan: (max(plan.peak_bytes, budget), plan.schedule.cost))
@@ -164,4 +245,4 @@ class Planner:
             with counting_into(Counter()), targeting(self.target):
                 offload.apply_typed(module)
             offloaded = Scheduler(module, self.aliases, self.target)
-            yield Form(offloaded, [*form.rewrites, offload], form.unstacked, state[:count])
+            yield Form(offloaded, [*form.rewrites, offload], form.unstacked, state[:count], form.regions)

@@ -2,14 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazyhlo.ir.errors import Error, Position, plural
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.analysis.liveness import LiveValue
 
 _SHOWN = 5
-_VALUE_LISTS = ("recomputed", "offloaded", "host_state")
+
+
+class SplitRegion(NamedTuple):
+    """Ops that run in a loop over pieces, described by the largest value that now never exists whole."""
+
+    name: str
+    type: str
+    bytes: int
+    dimension: int
+    size: int
+    """Of the index that is cut: the value's dimension, or a factor of it."""
+    pieces: int
+    ops: int
+    position: Position | None
+
+    def __str__(self) -> str:
+        place = f" at {self.position}" if self.position else ""
+        cut = f"{self.pieces} pieces of an index of {self.size} in dimension {self.dimension} of {self.type}"
+        return f"{show_size(self.bytes):>9}  {self.name}{place}: {plural(self.ops, 'op')} in {cut}"
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"position": self.position and str(self.position)}
+
+
+_LISTS: dict[str, Any] = {"split": SplitRegion} | dict.fromkeys(("recomputed", "offloaded", "host_state"), LiveValue)
 
 
 @dataclass(frozen=True)
@@ -28,6 +52,7 @@ class PlanReport:
     """Values that wait on the host during a step."""
     host_state: Sequence[LiveValue] = ()
     """Parameters that are now passed, and whose updates are returned, in host memory."""
+    split: Sequence[SplitRegion] = ()
     transferred_bytes: int = 0
     compilations: int = 0
 
@@ -45,6 +70,8 @@ class PlanReport:
             f"in {plural(self.stages, 'stage')}, for {self.extra_flops:.1%} more flops"
             + (f" and {show_size(self.transferred_bytes)} of transfers" if self.transferred_bytes else "")
         ]
+        if self.split:
+            lines += [f"split: {plural(len(self.split), 'region')}", *(f"  {region}" for region in self.split)]
         groups = {"recomputed": self.recomputed, "offloaded": self.offloaded, "kept on the host": self.host_state}
         for verb, values in groups.items():
             if values:
@@ -53,15 +80,15 @@ class PlanReport:
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
-        lists = {name: [value.to_json() for value in getattr(self, name)] for name in _VALUE_LISTS}
+        lists = {name: [value.to_json() for value in getattr(self, name)] for name in _LISTS}
         return vars(self) | lists | {"extra_flops": self.extra_flops}
 
     @staticmethod
     def from_fields(fields: dict[str, Any]) -> "PlanReport":
         """Read back `vars(plan)` after its trip through JSON, which turns each tuple into a list."""
         lists: dict[str, Any] = {
-            name: [LiveValue._make([*rest, position and Position(*position)]) for *rest, position in fields[name]]
-            for name in _VALUE_LISTS
+            name: [kind._make([*rest, position and Position(*position)]) for *rest, position in fields[name]]
+            for name, kind in _LISTS.items()
         }
         return PlanReport(**(fields | lists))
 

@@ -16,8 +16,9 @@ from lazyhlo.passes.analysis.tasks import Task
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.planning.prefetching import prefetch
 from lazyhlo.passes.planning.problem import Problem
-from lazyhlo.passes.planning.search import cheapest_schedule
+from lazyhlo.passes.planning.search import cheapest_schedule, footprint
 from lazyhlo.passes.planning.stages import cut_into_stages
+from lazyhlo.passes.planning.timing import seconds_of
 
 # Each level is solved twice for each solution of the one around it.
 _DEEPEST_BODY = 3
@@ -75,14 +76,14 @@ class Scheduler:
         nested = [task for task in nested if task.scratch > significant and depth < _DEEPEST_BODY]
         for task in nested:
             problems = map(self.problem, _bodies(task))
-            task.scratch = max(Timeline(inner.graph, inner.order).peak for inner in problems)
+            task.scratch = task.laid_out + max(Timeline(inner.graph, inner.order).peak for inner in problems)
         timeline = cheapest_schedule(problem, limit)
         inner = self._schedule_bodies(nested, timeline, limit, depth)
         if timeline.peak > limit and inner:
             timeline = cheapest_schedule(problem, limit)
         timeline = prefetch(problem, Timeline(problem.graph, timeline.steps), limit)
         for task, schedules in inner.items():
-            task.scratch = max(schedule.bound for schedule in schedules)
+            task.scratch = task.laid_out + max(schedule.bound for schedule in schedules)
         stages, bound = cut_into_stages(problem, Timeline(problem.graph, timeline.steps), max(limit, timeline.peak))
         runs = Counter(timeline.steps)
         added = (
@@ -99,13 +100,41 @@ class Scheduler:
         around = dict.fromkeys(nested, 0.0)
         for task, live in zip(timeline.steps, timeline.live, strict=True):
             if task in around:
-                around[task] = max(around[task], live - task.scratch)
+                around[task] = max(around[task], live - task.scratch + task.laid_out)
         inner = {
             task: [self.schedule(body, limit - around[task], depth + 1) for body in _bodies(task)] for task in nested
         }
         for task, schedules in inner.items():
-            task.scratch = max(schedule.timeline.peak for schedule in schedules)
+            task.scratch = task.laid_out + max(schedule.timeline.peak for schedule in schedules)
         return inner
+
+    def floor(self, block: Block) -> int:
+        """The temporaries that no schedule of `block` can go below: those of its largest task."""
+        problem, floors = self.problem(block), [0]
+        for task in problem.order:
+            sizes = problem.graph.sizes
+            if bodies := _bodies(task):
+                held = max(sum(sizes[buffer] for buffer in side) for side in (task.inputs, task.outputs))
+                floors.append(held + task.laid_out + max(map(self.floor, bodies)))
+            else:
+                floors.append(footprint(task, sizes))
+        return max(floors)
+
+    def heaviest(self, block: Block | None = None) -> int:
+        """The bytes of the largest buffer, or of the most that one op takes beside its buffers."""
+        problem = self.problem(block or self.graph.body)
+        tasks = (max(map(self.heaviest, _bodies(task)), default=task.scratch) for task in problem.order)
+        return max([1, *problem.graph.sizes, *tasks])
+
+    def seconds(self, block: Block, schedule: Schedule | None = None) -> float:
+        """The time that `block` is expected to take, in this schedule or else unplanned."""
+        problem = self.problem(block)
+        steps = schedule.timeline.steps if schedule else problem.order
+        seconds = seconds_of(problem, [task for task in steps if not _bodies(task)])
+        for task in filter(_bodies, steps):
+            inner: Any = (schedule and schedule.inner.get(task)) or [None] * len(_bodies(task))
+            seconds += _trips(task) * max(map(self.seconds, _bodies(task), inner))
+        return seconds
 
     def values_at_peak(self, schedule: Schedule) -> list[SSAValue]:
         timeline = schedule.timeline
@@ -115,7 +144,7 @@ class Scheduler:
 
 
 def _bodies(task: Task) -> list[Block]:
-    op = task.ops[-1]
+    op = task.ops[-1] if task.ops else None
     if isinstance(op, ops.WhileOp | ops.ManualComputationOp):
         return [op.regions[-1].block]
     return [region.block for region in op.regions] if isinstance(op, ops.IfOp | ops.CaseOp) else []

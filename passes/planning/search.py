@@ -30,7 +30,7 @@ def cheapest_schedule(problem: Problem, limit: float) -> Timeline:
 def _lower_peak(problem: Problem, steps: Sequence[Task], limit: float) -> Timeline:
     """Apply rounds of moves to `steps` until they fit in `limit` or stall, and give the lowest timeline."""
     graph = problem.graph
-    limit = max([limit, *(_footprint(task, graph.sizes) for task in steps)])
+    limit = max([limit, *(footprint(task, graph.sizes) for task in steps)])
     best = timeline = Timeline(graph, steps)
     least_excess, idle_rounds = float("inf"), 0
     failures = Counter[int]()
@@ -49,7 +49,7 @@ def _lower_peak(problem: Problem, steps: Sequence[Task], limit: float) -> Timeli
     return best
 
 
-def _footprint(task: Task, sizes: Sequence[int]) -> int:
+def footprint(task: Task, sizes: Sequence[int]) -> int:
     """The bytes that any schedule needs while `task` runs."""
     reused = min(max(sizes[buffer] for buffer in task.reusable), sizes[task.outputs[0]]) if task.reusable else 0
     outputs = task.outputs if len(task.outputs) == 1 else ()

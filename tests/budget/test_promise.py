@@ -178,7 +178,7 @@ def test_of_two_values_the_cheaper_is_recomputed():
       lazy.return %e
     }"""
     planned = str(after("fit-memory{budget=82kB}", text))
-    assert (planned.count("lazy.exponential"), planned.count("lazy.matmul")) == (2, 6)
+    assert (planned.count("lazy.exponential"), planned.count("lazy.dot_general")) == (2, 6)
 
 
 @pytest.mark.parametrize("passes", [None, "fit-memory{budget=1GB},default,fit-memory{budget=2GB}"])

@@ -27,7 +27,7 @@
 // DUMPS: After join-branches
 // DUMPS: After split-barriers
 // DUMPS: After features-last
-// DUMPS: After split-pooling
+// DUMPS-NOT: After split-ops
 // DUMPS: After fit-memory
 
 // UNMET: does not fit the memory budget of 1.0 kB: the smallest peak reached is 65.5 kB

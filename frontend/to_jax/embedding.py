@@ -21,7 +21,7 @@ from lazyhlo.ir.types import Tensor
 from lazyhlo.lowering.emitter import lower
 from lazyhlo.passes.framework.target import describe, targeting
 from lazyhlo.passes.guard_xla import GuardXla
-from lazyhlo.runtime.jax_adapter import load_lapack
+from lazyhlo.runtime.jax_adapter import load_solvers
 from lazyhlo.runtime.lazy.fragments import module_of
 
 _embedded, _materialize = Primitive("lazyhlo_op"), Primitive("lazyhlo_materialize")
@@ -39,8 +39,7 @@ def materialize(array: Any) -> Any:
 
 
 def _call(context: Any, *operands: Any, text: str, **_: Any) -> Any:
-    if "lapack_" in text:
-        load_lapack()
+    load_solvers(text)
     module, outer = ir.Module.parse(text), context.module_context
     results = ir.SymbolTable(module.operation)["main"].type.results
     name = mlir.merge_mlir_modules(outer.module, "lazyhlo", module, dst_symtab=outer.symbol_table)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -21,9 +22,8 @@ from jax.extend.backend import get_backend, get_compile_options
 from xdsl.passes import ModulePass
 
 import lazyhlo
-from lazyhlo.extend import graph_of, tensor_of
-from lazyhlo.ir import dtypes
 from lazyhlo.lowering.emitter import lower
+from lazyhlo.runtime.lazy.compiled_steps import CompiledStep
 
 _ATTENTION = {"hidden_size": 192, "intermediate_size": 768, "num_hidden_layers": 2, "num_attention_heads": 3}
 _IMAGES, _TOKENS = ("pixel_values", (8, 3, 96, 96)), ("input_ids", (4, 128))
@@ -56,58 +56,47 @@ MODELS: dict[str, tuple[str, str, dict[str, Any], tuple[str, tuple[int, ...]]]] 
         {**_ATTENTION, "conv_dim": [128] * 7, "layerdrop": 0.0, "mask_time_prob": 0.0},
         ("input_values", (2, 16_000)),
     ),
-    "gpt2": ("GPT2Model", "GPT2Config", {"n_embd": 192, "n_layer": 2, "n_head": 3, "vocab_size": 4096}, _TOKENS),
+    "gpt2": (
+        "GPT2Model",
+        "GPT2Config",
+        {"n_embd": 192, "n_layer": 2, "n_head": 3, "vocab_size": 4096},
+        _TOKENS,
+    ),
 }
 
 
-class _Recorded(BaseException):
-    pass
-
-
 @dataclass(frozen=True)
-class _Record(ModulePass):
-    name = "record"
+class _Write(ModulePass):
+    name = "write"
+    path: Path
 
     def apply(self, ctx: Any, op: Any) -> None:
-        raise _Recorded(lower(op))
+        self.path.write_text(lower(op).replace("jax.buffer_donor = true", ""), encoding="utf-8")
 
 
-def recorded_step(name: str) -> str:
+def record_step(name: str, path: Path) -> None:
+    """Write the step's StableHLO before any pass to `path`, and its inputs beside it."""
     import torch
     import transformers
 
     import lazyhlo.torch
 
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
     model_class, config_class, options, (argument, shape) = MODELS[name]
     model = getattr(transformers, model_class)(getattr(transformers, config_class)(**options))
     model.to(device := lazyhlo.torch.device()).train()
     batch = (torch.randint(8, shape) if argument == "input_ids" else torch.randn(shape)).to(device)
     lazyhlo.torch.sync()
-    model(**{argument: batch}).last_hidden_state.square().mean().backward()
+    features = model(**{argument: batch}).last_hidden_state
+    (features * features).mean().backward()
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     optimizer.step()
     optimizer.zero_grad()
-    try:
-        with lazyhlo.configure(passes=[_Record(), "plain"], aliasing=False):
-            lazyhlo.torch.sync()
-    except _Recorded as recorded:
-        return recorded.args[0].replace("{jax.buffer_donor = true}", "")
-    raise RuntimeError(f"the step of {name} did not compile")
-
-
-def random_inputs(graph: Any) -> list[jax.Array]:
-    """Positive vectors, as variances must be, and weights that keep the scale of what they multiply."""
-    rng, inputs = np.random.default_rng(0), []
-    for type_ in map(tensor_of, graph_of(graph).body.args):
-        if type_.dtype not in dtypes.FLOAT:
-            values = rng.integers(0, 2, type_.shape)
-        elif type_.rank < 2:
-            values = rng.uniform(0.5, 1, type_.shape)
-        else:
-            values = rng.normal(0, (type_.shape[0] / type_.size) ** 0.5, type_.shape)
-        with jax.enable_x64(True):
-            inputs.append(jax.numpy.array(np.asarray(values, dtypes.NUMPY[type_.dtype])))
-    return inputs
+    launching = mock.patch.object(CompiledStep, "_launch", side_effect=CompiledStep._launch)
+    with lazyhlo.configure(passes=[_Write(path), "plain"], aliasing=False), launching as launch:
+        lazyhlo.torch.sync()
+    np.savez(path.with_suffix(".npz"), *map(np.asarray, launch.call_args.args[1]))
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -116,8 +105,10 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def race(text: str, passes: str | None, tune: bool) -> dict[str, float]:
-    cpu, inputs = get_backend("cpu"), random_inputs(lazyhlo.parse(text))
+def race(path: Path, passes: str | None, tune: bool) -> dict[str, float]:
+    cpu, text = get_backend("cpu"), path.read_text(encoding="utf-8")
+    with jax.enable_x64(True):
+        inputs = list(map(jax.numpy.array, np.load(path.with_suffix(".npz")).values()))
     plain_seconds, plain = timed(lambda: cpu.compile_and_load(text, cpu.devices()[:1], get_compile_options(1, 1)))
     our_seconds, ours = timed(lambda: lazyhlo.compile(lazyhlo.parse(text), passes, tune=tune))
     runs = [lambda: plain.execute(inputs), lambda: ours(*inputs)]
@@ -128,7 +119,7 @@ def race(text: str, passes: str | None, tune: bool) -> dict[str, float]:
         "speed-up": theirs / mine,
         "compiling": our_seconds / plain_seconds,
         "temporaries": ours.memory.temp_bytes / plain.get_compiled_memory_stats().temp_size_in_bytes,
-        "difference": float(np.linalg.norm(np.nan_to_num(given - right)) / np.linalg.norm(np.nan_to_num(right))),
+        "difference": float(np.linalg.norm(given - right) / np.linalg.norm(right)),
     }
 
 
@@ -144,8 +135,8 @@ def main() -> None:
             path = (arguments.keep or Path(scratch)) / f"{name}.mlir"
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(recorded_step(name), encoding="utf-8")
-            rows.append(race(path.read_text(encoding="utf-8"), arguments.passes, arguments.tune))
+                record_step(name, path)
+            rows.append(race(path, arguments.passes, arguments.tune))
             print(f"{name:12}", *(f"{key} {value:<8.3g}" for key, value in rows[-1].items()), flush=True)
     means = {key: statistics.geometric_mean(row[key] for row in rows) for key in ("speed-up", "compiling")}
     print("geometric means:", ", ".join(f"{key} {value:.2f}" for key, value in means.items()))

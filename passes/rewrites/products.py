@@ -25,7 +25,7 @@ from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
 family = Family()
 
 # Measured on CPU: with the summed dimension first in both operands XLA uses Eigen, which is this much slower.
-_EIGEN_PENALTY = 0.45
+_EIGEN_PENALTY = 0.8
 # The library fills whole vectors along the result's rows, and needs several rows to reuse them.
 _FULL_ROW, _FULL_COLUMN = 16, 4
 # The library packs its right operand. Reading that by columns costs this share of a copy.

@@ -15,7 +15,7 @@ from lazyhlo.cli.command import Parser
 from lazyhlo.cli.diagnostics import Sources
 from lazyhlo.ir.errors import Error, UsageError
 from lazyhlo.ir.module import Module, graph_of
-from lazyhlo.ir.sizes import parse_size
+from lazyhlo.ir.sizes import parse_budget
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.passes.framework.donation import mark_donated
 from lazyhlo.runtime.errors import AllocationError
@@ -41,7 +41,9 @@ def add_execution_flags(parser: Parser) -> None:
         "--devices", type=options.whole_number(1, _MOST_VIRTUAL_DEVICES), metavar="N", help="use N virtual CPU devices"
     )
     parser.add_argument("--compile-only", action="store_true", help="report, but do not run")
-    parser.add_argument("--memory-budget", type=parse_size, metavar="SIZE", help="the most peak memory, such as 512MB")
+    parser.add_argument(
+        "--memory-budget", type=parse_budget, metavar="SIZE", help="the most peak memory: 512MB, or auto"
+    )
     parser.add_argument("--report", choices=("text", "json"), default="text")
 
 

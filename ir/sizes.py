@@ -6,6 +6,8 @@ from decimal import Decimal
 
 from lazyhlo.ir.errors import UsageError, excerpt
 
+AUTO = "auto"
+"""The budget that stands for what the device has free."""
 _UNITS = {"": 1, "b": 1} | {
     f"{prefix}{suffix}": base ** (power + 1)
     for power, prefix in enumerate("kmgt")
@@ -23,6 +25,11 @@ def parse_size(size: int | str) -> int:
     elif hasattr(size, "__index__") and not isinstance(size, bool) and size >= 0:
         return operator.index(size)
     raise UsageError(f"cannot read the size {excerpt(repr(size))}: write a number of bytes, or such as 512MB or 1.5GiB")
+
+
+def parse_budget(budget: int | str) -> int | str:
+    """A size in bytes, or `AUTO`."""
+    return AUTO if isinstance(budget, str) and budget.strip().lower() == AUTO else parse_size(budget)
 
 
 def show_size(count: int) -> str:

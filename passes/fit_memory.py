@@ -1,4 +1,4 @@
-"""Reorder, recompute and offload values until the graph fits a memory budget.
+"""Reorder, recompute, split and offload values until the graph fits a memory budget.
 
     %a = lazy.exponential %x                    %a = lazy.exponential %x
     %b = ... %a ...             becomes         %b = ... %a ...
@@ -9,14 +9,15 @@ The ops are then grouped into stages that XLA must run in order. A graph that fi
 plan to the compiler's figures. Where nothing is compiled it goes by the model in `analysis/liveness.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from lazyhlo.ir.module import copy_module, graph_of
+from lazyhlo.ir import ops
+from lazyhlo.ir.module import copy_module, graph_of, walk
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.passes.alias_buffers import expected_aliases
@@ -32,6 +33,8 @@ from lazyhlo.passes.framework.target import target, target_for, targeting
 from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.join_branches import JoinBranches
+from lazyhlo.passes.optimize import Optimize
+from lazyhlo.passes.pipeline import as_pipeline, show_pass
 from lazyhlo.passes.planning.fitting import Fitting, progress
 from lazyhlo.passes.planning.planner import Plan, Planner
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
@@ -39,10 +42,12 @@ from lazyhlo.passes.planning.writing import replace_contents
 from lazyhlo.passes.release_stages import ReleaseStages
 from lazyhlo.passes.split_barriers import SplitBarriers
 
+_Result = TypeVar("_Result")
+
 
 @dataclass(frozen=True)
 class FitMemory(TypedPass):
-    """Recompute and offload values until the graph fits a memory budget."""
+    """Recompute, split and offload values until the graph fits a memory budget."""
 
     name = "fit-memory"
     runs_in_measurements: ClassVar[bool] = False
@@ -50,13 +55,17 @@ class FitMemory(TypedPass):
     budget: int | str
     platform: str | None = None
     """The platform to plan for. The target's by default."""
+    after_split: str | None = None
+    """A pipeline to run on each split form of the program, before that is scheduled."""
 
     def __post_init__(self) -> None:
+        as_pipeline(self.after_split or ())
         parse_size(self.budget)
         target_for(self.name, self.platform)
 
     def apply_typed(self, op: ModuleOp) -> None:
         budget = parse_size(self.budget)
+        after_split = as_pipeline(self.after_split or ()).passes
         with targeting(target_for(self.name, self.platform)):
             try:
                 with progress(budget, "compiling"):
@@ -64,9 +73,9 @@ class FitMemory(TypedPass):
             except OutOfMemoryError:
                 unplanned, is_refused = None, True
             if unplanned or is_refused:
-                _fit_by_measuring(op, budget, unplanned)
+                _fit_by_measuring(op, budget, unplanned, after_split)
             else:
-                _fit_by_model(op, budget)
+                _fit_by_model(op, budget, after_split)
 
 
 def with_budget(passes: Sequence[ModulePass], budget: int | None) -> list[ModulePass]:
@@ -82,7 +91,40 @@ def with_budget(passes: Sequence[ModulePass], budget: int | None) -> list[Module
     return [*passes[:first], replace(fitting[first], budget=smallest), *passes[first + 1 :]]
 
 
-def _fit_by_measuring(module: ModuleOp, budget: int, unplanned: Measurement | None) -> None:
+def run_within_budget(
+    module: ModuleOp, passes: Sequence[ModulePass], run: Callable[[ModuleOp, Sequence[ModulePass]], _Result]
+) -> _Result:
+    """`run` the pipeline. If it optimises and then misses its budget, start again with less of the optimiser.
+
+    A faster form can take more memory, or hide in a loop of its own an index that the planner could have cut. So the
+    second try optimises after splitting, and the third not at all. The error is that of the lowest peak.
+    """
+    fit = next((pass_ for pass_ in passes if isinstance(pass_, FitMemory)), None)
+    place = passes.index(fit) if fit else 0
+    optimizers = [replace(pass_, tune=False) for pass_ in passes[:place] if isinstance(pass_, Optimize)]
+    if not fit or not optimizers:
+        return run(module, passes)
+    original, errors = copy_module(module), list[BudgetError]()
+    try:
+        return run(module, passes)
+    except BudgetError as error:
+        errors.append(error)
+    has_loops = any(isinstance(op, ops.WhileOp) for op in walk(module))
+    split_first = replace(fit, after_split=",".join(map(show_pass, optimizers)))
+    plain = [pass_ for pass_ in passes[:place] if not isinstance(pass_, Optimize)]
+    for retry in [split_first, fit] if has_loops else [fit]:
+        replace_contents(module, copy_module(original))
+        module.attributes = original.attributes.copy()
+        try:
+            return run(module, [*plain, retry, *passes[place + 1 :]])
+        except BudgetError as error:
+            errors.append(error)
+    raise min(errors, key=lambda error: error.smallest_peak)
+
+
+def _fit_by_measuring(
+    module: ModuleOp, budget: int, unplanned: Measurement | None, after_split: Sequence[ModulePass]
+) -> None:
     """`unplanned` is None if the compiler refused the module as too large for the device."""
     peak = unplanned.memory.peak_bytes if unplanned else analyse_liveness(module).peak_bytes
     flops = module_flops(module)
@@ -90,7 +132,7 @@ def _fit_by_measuring(module: ModuleOp, budget: int, unplanned: Measurement | No
     if unplanned is None or peak > budget:
         original, aliases = copy_module(module), unplanned.aliases if unplanned else expected_aliases(module)
         _prepare(module)
-        fitting = Fitting(Planner(module, target(), aliases), budget, unplanned)
+        fitting = Fitting(Planner(module, target(), aliases, after_split), budget, unplanned)
         best = fitting.search()
         if best is None:
             raise fitting.failure(original)
@@ -104,14 +146,14 @@ def _fit_by_measuring(module: ModuleOp, budget: int, unplanned: Measurement | No
     report(account)
 
 
-def _fit_by_model(module: ModuleOp, budget: int) -> None:
+def _fit_by_model(module: ModuleOp, budget: int, after_split: Sequence[ModulePass]) -> None:
     aliases = expected_aliases(module)
     if _fits(module, aliases, budget):
         return
     _prepare(module)
     if _fits(module, aliases, budget):
         return
-    plan = Planner(module, target(), aliases).plan(budget)
+    plan = Planner(module, target(), aliases, after_split).plan(budget)
     if plan.peak_bytes > budget:
         raise BudgetError(budget, plan.peak_bytes, plan.fixed_bytes, plan.at_peak())
     _adopt(module, plan, plan.write())
@@ -136,6 +178,7 @@ def _prepare(module: ModuleOp) -> None:
 def _adopt(module: ModuleOp, plan: Plan, planned: ModuleOp) -> None:
     """Give `module` the contents of `planned`, which `plan` wrote."""
     count("values recomputed", len(plan.recomputed()))
+    count("regions split", len(plan.form.regions))
     count("stages", plan.stage_count)
     # The planner tried these on copies. They run again so that dumps and checks see each alone.
     run_nested(module, plan.form.rewrites)

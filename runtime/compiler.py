@@ -13,12 +13,12 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.module import copy_module, walk
-from lazyhlo.ir.sizes import parse_size, show_size
+from lazyhlo.ir.sizes import parse_budget, show_size
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
-from lazyhlo.passes.fit_memory import with_budget
+from lazyhlo.passes.fit_memory import run_within_budget, with_budget
 from lazyhlo.passes.framework.donation import Donation, mark_donated
 from lazyhlo.passes.framework.manager import Observer, PassRun, run_lowering, run_passes
 from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError
@@ -30,6 +30,7 @@ from lazyhlo.passes.pipeline import PipelineLike, as_pipeline
 from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.passes.settle_platform import SettlePlatform, names_platforms
 from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.budgets import budget_in_bytes
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.host_transfers import host_callbacks
@@ -61,7 +62,7 @@ def compile(
     if not isinstance(graph, ModuleOp):
         raise Error(f"compile takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(graph).__name__}")
     pipeline = with_tuning(as_pipeline(passes).passes, tune)
-    budget = None if memory_budget is None else parse_size(memory_budget)
+    budget = None if memory_budget is None else parse_budget(memory_budget)
     compiler = Compiler(as_target(target))
     with paused_gc():
         verify(graph)
@@ -71,11 +72,13 @@ def compile(
 
 
 def compile_in_place(
-    module: ModuleOp, passes: PipelineLike, compiler: "Compiler", budget: int | None = None
+    module: ModuleOp, passes: PipelineLike, compiler: "Compiler", budget: int | str | None = None
 ) -> Executable:
     """`compile` for a valid module that the caller gives up."""
     first = [SettlePlatform()] if names_platforms(module) else []
-    runs = compiler.run_passes(module, [*first, *with_budget(as_pipeline(passes).passes, budget)])
+    size = budget_in_bytes(budget, module, compiler.target, has_arguments=False)
+    pipeline = [*first, *with_budget(as_pipeline(passes).passes, size)]
+    runs = run_within_budget(module, pipeline, compiler.run_passes)
     executable = compiler.build(module)
     executable.plan = plan = next((run.report for run in runs if isinstance(run.report, PlanReport)), None)
     if plan and executable.memory.peak_bytes > plan.budget:

@@ -112,6 +112,21 @@ def has_room(size: int) -> bool:
     return True
 
 
+def free_main_memory() -> int:
+    """The bytes that this process can still take without swapping, within its container's limit and its own."""
+    free = [
+        1024 * _number_in("/proc/meminfo", "MemAvailable:")
+        or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    ]
+    if granted := _number_in("/sys/fs/cgroup/memory.max"):
+        droppable = _number_in("/sys/fs/cgroup/memory.stat", "inactive_file")
+        free.append(granted - _number_in("/sys/fs/cgroup/memory.current") + droppable)
+    for kind, label in ((resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            free.append(limit - 1024 * _number_in("/proc/self/status", label))
+    return max(min(free), 0)
+
+
 @cache
 def _never_overcommits() -> bool:
     return _number_in("/proc/sys/vm/overcommit_memory") == 2

@@ -19,6 +19,7 @@ from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.types import TOKEN, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
+from lazyhlo.passes.analysis.callbacks import is_jax_callback
 from lazyhlo.passes.analysis.cost import Costs, is_invariant, results_of
 from lazyhlo.passes.analysis.effects import ops_with_effects
 from lazyhlo.passes.analysis.shards import Shards
@@ -171,11 +172,7 @@ def can_repeat(op: LazyOp) -> bool:
     """Whether a plan may run `op` again: it holds no communication, and calls no Python."""
     if isinstance(op, ops.TransferOp):
         return bool(op.attrs.space == DEVICE)
-    return not any(isinstance(inner, _RUN_ONCE) or _calls_back(inner) for inner in [op, *walk(op)])
-
-
-def _calls_back(op: Operation) -> bool:
-    return isinstance(op, ops.CustomCallOp) and "callback" in op.call_target_name
+    return not any(isinstance(inner, _RUN_ONCE) or is_jax_callback(inner) for inner in [op, *walk(op)])
 
 
 def _is_generated(op: LazyOp, reads: tuple[SSAValue, ...], effort: int) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
@@ -132,9 +133,15 @@ class Plan:
 class Planner:
     """Plans one flat, typed module for any number of budgets. It never changes the module."""
 
-    def __init__(self, module: ModuleOp, target: TargetDescription, aliases: Mapping[int, int]) -> None:
-        """`aliases` gives the result that will reuse each of some parameters."""
-        self.target, self.aliases = target, aliases
+    def __init__(
+        self,
+        module: ModuleOp,
+        target: TargetDescription,
+        aliases: Mapping[int, int],
+        after_split: Sequence[ModulePass] = (),
+    ) -> None:
+        """`aliases` gives the result that will reuse each of some parameters. `after_split` are run on split forms."""
+        self.target, self.aliases, self.after_split = target, aliases, after_split
         self.plain = Form(Scheduler(module, aliases, target))
         self._restacked: dict[float, Form] = {}
         self._split: dict[tuple[Form, int], Form] = {}
@@ -170,6 +177,8 @@ class Planner:
             best = min(plans, key=rank, default=None)
             if best and best.peak_bytes <= budget and best.seconds <= form.seconds:
                 break
+            if best and form.floor > max(budget, _PROGRESS * best.peak_bytes):
+                continue
             plans.append(plan := form.plan(budget))
             misses += bool(best and (best.peak_bytes <= budget or plan.peak_bytes > _PROGRESS * best.peak_bytes))
             if is_good(plan) or misses == 2:
@@ -194,7 +203,7 @@ class Planner:
                 if temporaries[0] < _PROGRESS * temporaries[1]:
                     too_large, lowest, stalls = [*too_large, form], form.floor, 0
                 else:
-                    stalls += 1
+                    stalls += 2 if temporaries[0] > temporaries[1] and too_large else 1
             above //= 2 if room > 0 else 4
         yield from too_large[:-3:-1]
 
@@ -203,8 +212,12 @@ class Planner:
             module, split = copy_module(whole.scheduler.module), SplitOps(above)
             with counting_into(Counter()), targeting(self.target):
                 regions = split.split(module)
+                for pass_ in self.after_split if regions else ():
+                    pass_.apply(Context(), module)
             scheduler = Scheduler(module, self.aliases, self.target) if regions else whole.scheduler
-            self._split[whole, above] = Form(scheduler, [*whole.rewrites, split], whole.unstacked, regions=regions)
+            self._split[whole, above] = Form(
+                scheduler, [*whole.rewrites, split, *self.after_split], whole.unstacked, regions=regions
+            )
         return self._split[whole, above]
 
     def _best_of(self, forms: Iterator[Form], budget: float) -> Plan:

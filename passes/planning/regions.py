@@ -15,6 +15,7 @@ from typing import Any
 from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.names import scope_of
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
@@ -95,7 +96,7 @@ class Regions:
             key=lambda piece: self.weight(piece[0]),
         )
         return SplitRegion(
-            step.op.name,
+            scope_of(step.op) or step.op.name,
             type_of(value).text,
             self.facts.bytes_of(value),
             cut.dimension,

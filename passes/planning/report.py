@@ -15,6 +15,7 @@ class SplitRegion(NamedTuple):
     """Ops that run in a loop over pieces, described by the largest value that now never exists whole."""
 
     name: str
+    """The model's scope, or else the op."""
     type: str
     bytes: int
     dimension: int

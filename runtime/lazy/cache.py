@@ -25,6 +25,7 @@ from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
 from lazyhlo.passes.place_callbacks import PlaceCallbacks
 from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.budgets import budget_in_bytes
 from lazyhlo.runtime.compiler import Compiler, compile_in_place
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy import disk_cache
@@ -60,6 +61,7 @@ def executable_for(
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
     done = max(early.indices, default=-1) + 1
+    budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
     callbacks = Callbacks(functions)
     is_dumped = dumps != DumpOptions()
     placing = [PlaceCallbacks()] if functions and partition_count(module) > 1 else []
@@ -71,7 +73,7 @@ def executable_for(
         dumper = Dumper(replace(dumps, dump_dir=dumps.dump_dir and new_dump_folder(dumps.dump_dir)))
         run_early(remaining, early, dumper)
         compiler = Compiler(target, [late, dumper], callbacks.entry_points, keepalives)
-        executable = compile_in_place(module, passes[done:], compiler, settings.memory_budget)
+        executable = compile_in_place(module, passes[done:], compiler, budget)
         dumper.finish(module)
         late.replays = {graph: replay for graph, replay in late.replays.items() if graph is executable.graph}
         # The graph is ten times the size of its text, and no step looks at it again.
@@ -96,6 +98,9 @@ def executable_for(
     folder = None if is_of_this_process or is_dumped or target.is_compile_only else settings.cache_dir
     name = _file_name(source, target) if folder else ""
     executable = _load(folder, name, target, callbacks) if folder else None
+    if executable and budget is not None and executable.memory.peak_bytes > budget:
+        # It was stored when more memory was free.
+        executable = None
     is_new = executable is None
     if executable is None:
         executable = compiled(())

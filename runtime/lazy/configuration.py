@@ -13,7 +13,7 @@ from typing import Any
 from xdsl.passes import ModulePass
 
 from lazyhlo.ir.errors import UsageError, did_you_mean, excerpt
-from lazyhlo.ir.sizes import parse_size
+from lazyhlo.ir.sizes import parse_budget, parse_size
 from lazyhlo.passes.alias_buffers import AliasBuffers
 from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.dumps import DumpOptions
@@ -33,7 +33,7 @@ class Settings:
     passes: Pipeline = field(default_factory=lambda: as_pipeline(None))
     target: str | None = None
     """None follows JAX's default device."""
-    memory_budget: int | None = None
+    memory_budget: int | str | None = None
     tune: bool = False
     auto_step: bool = False
     cache_dir: str | None = None
@@ -141,7 +141,7 @@ _READERS: dict[str, Any] = {
     "aliasing": _flag,
     "passes": lambda name, value: as_pipeline(value),
     "target": _target,
-    "memory_budget": lambda name, value: None if value is None else parse_size(value),
+    "memory_budget": lambda name, value: None if value is None else parse_budget(value),
     "tune": _flag,
     "auto_step": _flag,
     "cache_dir": _folder,

@@ -204,3 +204,10 @@ class Texts(ModulePass):
 
     def apply(self, ctx, op):
         self.texts.append(str(op))
+
+
+def test_a_pure_custom_call_is_repeated_but_a_callback_is_not():
+    solve = "lazy.custom_call @lapack_strsm_ffi(%x, %x) -> tensor<64x64xf32>"
+    assert str(after("fit-memory{budget=66kB}", skip_over(solve))).count("@lapack_strsm_ffi") == 2
+    with pytest.raises(BudgetError):
+        after("fit-memory{budget=66kB}", skip_over(solve.replace("lapack_strsm_ffi", "xla_ffi_python_cpu_callback")))

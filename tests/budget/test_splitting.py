@@ -16,6 +16,7 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import type_of
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
+from lazyhlo.runtime import budgets
 
 
 def labels(*shape, below):
@@ -222,3 +223,25 @@ def test_a_sharded_index_is_cut_on_each_device_without_gathering_it(mesh):
     assert executable.plan.split
     assert not re.search("all-gather|all-to-all|collective-permute", executable.compiled_hlo())
     check(executable, function, arguments)
+
+
+def test_a_budget_is_met_where_a_loop_of_the_optimiser_hides_the_index():
+    def search(queries, points):
+        return [jnp.sort(queries @ points.T)[:, :3]]
+
+    arguments = batch(512, 4), normal(4096, 4)
+    executable = lazyhlo.compile(lazyhlo.parse(stablehlo_of(search, *arguments)), memory_budget="2MB")
+    assert executable.memory.peak_bytes <= 2_000_000
+    assert "stablehlo.sort" not in executable.stablehlo
+    check(executable, search, arguments)
+
+
+def test_auto_is_what_the_device_has_free(long_attention, monkeypatch):
+    _, arguments, graph = long_attention
+    assert not lazyhlo.compile(graph, memory_budget="auto").plan.stages
+    monkeypatch.setattr(budgets, "free_main_memory", lambda: 1_000_000)
+    plan = lazyhlo.compile(graph, memory_budget="auto").plan
+    assert plan.split and plan.peak_bytes <= plan.budget < 1_000_000
+    monkeypatch.setattr(budgets, "free_main_memory", lambda: 0)
+    with lazyhlo.configure(memory_budget="auto"), pytest.raises(BudgetError):
+        np.asarray(lazyhlo.asarray(arguments[0]) + 1)

@@ -71,9 +71,10 @@ def _compare(arguments: argparse.Namespace, sources: Sources) -> None:
     pipelines = [as_pipeline(text) for text in texts]
     job = Job.read(arguments, sources)
     with handling(signal.SIGINT, signal.SIG_DFL), redirect_stdout(sys.stderr):
-        executables, columns = zip(*(_compile(job, pipeline) for pipeline in pipelines), strict=True)
+        compiled = [_naming(text, _compile, job, pipeline) for text, pipeline in zip(texts, pipelines, strict=True)]
+        executables, columns = zip(*compiled, strict=True)
         if not (arguments.compile_only or job.target.is_compile_only):
-            _measure_runs(job, executables, columns)
+            _measure_runs(job, texts, executables, columns)
     columns = tuple({"pipeline": text} | column for text, column in zip(texts, columns, strict=True))
     if arguments.report == "json":
         print(json.dumps({"target": job.target.name, "pipelines": columns}, indent=2))
@@ -83,6 +84,15 @@ def _compare(arguments: argparse.Namespace, sources: Sources) -> None:
     rows = text_table(_rows(columns, letters), numeric=range(1, 2 * len(columns)))
     verdicts = [_verdict(*each, columns[0]) for each in zip(letters, columns, strict=True) if "is_noise" in each[1]]
     print("\n\n".join("\n".join(lines) for lines in (legend, rows, verdicts) if lines))
+
+
+def _naming(pipeline: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    """Do the work for one pipeline, and name that in an error."""
+    try:
+        return work(*arguments)
+    except Error as error:
+        error.message = f"with the pipeline '{pipeline}': {error.message}"
+        raise
 
 
 def _verdict(letter: str, column: dict[str, Any], first: dict[str, Any]) -> str:
@@ -118,10 +128,13 @@ def _compile(job: Job, pipeline: Pipeline) -> tuple["Executable", dict[str, Any]
     }
 
 
-def _measure_runs(job: Job, executables: Sequence["Executable"], columns: Sequence[dict[str, Any]]) -> None:
-    first = job.run(executables[0])
-    for executable, column in zip(executables[1:], columns[1:], strict=True):
-        column["largest_difference"] = _largest_difference(first, job.run(executable))
+def _measure_runs(
+    job: Job, texts: Sequence[str], executables: Sequence["Executable"], columns: Sequence[dict[str, Any]]
+) -> None:
+    job.inputs  # noqa: B018  Bad inputs are no pipeline's fault.
+    first = _naming(texts[0], job.run, executables[0])
+    for text, executable, column in zip(texts[1:], executables[1:], columns[1:], strict=True):
+        column["largest_difference"] = _largest_difference(first, _naming(text, job.run, executable))
     times: list[list[float]] = [[] for _ in executables]
     repeat, deadline = job.arguments.repeat, time.perf_counter() + _SECONDS_OF_RUNS
     for round_ in range(repeat or _MOST_RUNS):

@@ -23,13 +23,14 @@ from lazyhlo.lowering.reading.sources import decode_text
 from lazyhlo.passes.framework.donation import mark_donated
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer, run_lowering, run_passes
-from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, known_names
+from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, PLAIN, known_names
 from lazyhlo.passes.framework.reproducer import reproducers_at
 from lazyhlo.passes.framework.target import describe, targeting
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.runtime.programs import STDIN, display_name, read_any
 from lazyhlo.tools.page.document import render_page
 from lazyhlo.tools.page.history import History
+from lazyhlo.tools.page.libraries import require_page_libraries
 
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
@@ -56,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _optimise(arguments: argparse.Namespace, sources: Sources) -> int:
     if arguments.html and (arguments.split_input_file or arguments.verify_diagnostics):
         raise UsageError("--html shows one program, so it cannot go with --split-input-file or --verify-diagnostics")
+    if arguments.html:
+        require_page_libraries()
     options.load_plugins(arguments)
     if arguments.list_passes:
         print("\n".join(_pass_list()))
@@ -153,6 +156,9 @@ def _pass_list() -> Iterator[str]:
         rows[f"{name}{{{' '.join(shown)}}}" if shown else name] = summary
     rows[LOWERING] = "Print StableHLO in place of lazy text. It must come last."
     rows[DEFAULT] = f"The default pipeline: {','.join(pass_.name for pass_ in as_pipeline(None).passes)}"
+    rows[PLAIN] = (
+        f"The default pipeline without optimize: {','.join(pass_.name for pass_ in as_pipeline(PLAIN).passes)}"
+    )
     for usage, summary in rows.items():
         yield f"{usage:34}  {summary}".rstrip()
 

@@ -75,7 +75,7 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
     # Python would see Ctrl-C only when XLA returns, and nothing needs cleaning up yet.
     with handling(signal.SIGINT, signal.SIG_DFL), redirect_stdout(sys.stderr), reproducers_at(arguments.reproducer):
         executable = compile_in_place(job.module, pipeline, Compiler(job.target, observers), arguments.memory_budget)
-        dumper.finish(job.module)
+        dumper.finish(job.module, executable)
         results = None if arguments.compile_only or job.target.is_compile_only else job.run(executable)
         if checker:
             checker.check_executable(executable)
@@ -86,7 +86,7 @@ def _run(arguments: argparse.Namespace, sources: Sources) -> None:
         contents[arguments.output] = partial(write_archive, arrays=results or [])
     if history:
         contents[arguments.html] = render_page(
-            history, executable.graph or job.module, executable.memory.to_json(), profile
+            history, executable.graph or job.module, executable.memory.to_json(), profile, executable.hlo
         )
     if any(map(is_stdout, contents)):
         print(report, end="", file=sys.stderr)

@@ -140,8 +140,12 @@ class Executable:
         """XLA's count of the program's flops, in which the body of a loop counts once."""
         return max(0, int((self._compiled.cost_analysis() or {}).get("flops", 0)))
 
+    @property
+    def hlo(self) -> str:
+        """The program after XLA's own optimisations, as HLO text."""
+        return self.compiled_hlo()
+
     def compiled_hlo(self) -> str:
-        """The program after XLA's own optimisations."""
         return "\n".join(module.to_string() for module in self._compiled.hlo_modules())
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
@@ -240,7 +244,7 @@ class Executable:
         return executable
 
     def _repr_html_(self) -> str:
-        return notebook().executable_html(repr(self), self.memory.to_json(), self.graph)
+        return notebook().executable_html(repr(self), self.memory.to_json(), self.graph, self.hlo)
 
     def __repr__(self) -> str:
         counts = plural(len(self.interface.parameters), "parameter"), plural(len(self.interface.results), "result")

@@ -5,6 +5,7 @@ Its operators and methods are the array functions, which themselves need the cla
 
 from lazyhlo.frontend.array_api import methods, numpy_protocol, operators
 from lazyhlo.frontend.array_api.bare_tensor import LazyTensor
+from lazyhlo.frontend.checkpoints import teach_libraries
 
 __all__ = ["LazyTensor"]
 
@@ -12,3 +13,4 @@ __all__ = ["LazyTensor"]
 LazyTensor.__module__ = __name__
 for _name, _member in (operators.MEMBERS | methods.MEMBERS | numpy_protocol.MEMBERS).items():
     setattr(LazyTensor, _name, _member)
+teach_libraries(LazyTensor)

@@ -12,12 +12,12 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.fields import Int, Ints
 from lazyhlo.ir.functions import FuncOp, GraphOp
-from lazyhlo.ir.module import Module
+from lazyhlo.ir.module import Module, walk
 from lazyhlo.ir.names import result_name
 from lazyhlo.ir.signature import Port, Signature
 from lazyhlo.ir.text.syntax import quote, read_entries, split_list, unquote
 from lazyhlo.ir.types import Foreign, Tuple, Type, type_of, types_of
-from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, position_at, set_name
+from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, position_at, scope_at, set_name, with_scope
 from lazyhlo.lowering.emitter import TUPLED_MARK
 
 # These name things, or choose layouts. A caller's arrays have the default layout, and the values are the same.
@@ -56,10 +56,20 @@ def assemble_module(
         raise
     callees = [FuncOp.build(name, body, location) for name, body, _, location in functions if name != entry.name]
     for function in callees:
-        for argument in function.body.args:
-            set_name(argument, None)
+        _forget_first_call(function)
     kept = [item for item in attributes.items() if item not in _DEFAULTS and not _DROPPED.match(item[0])]
     return Module.of([*others, graph, *callees], kept)
+
+
+def _forget_first_call(function: FuncOp) -> None:
+    """JAX gives a function, and those of its ops that have no location, the location of its first call."""
+    for argument in function.body.args:
+        set_name(argument, None)
+    if scope_at(first_call := function.location):
+        function.location = with_scope(first_call, "")
+        for op in walk(function):
+            if op.location == first_call:
+                op.location = function.location
 
 
 def _choose_entry(functions: list[ImportedFunction], position: Position | None) -> ImportedFunction:

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
+from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.names import scope_of
 from lazyhlo.ir.result_spaces import stated_space
 from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import type_of
@@ -21,10 +23,11 @@ if TYPE_CHECKING:
 
 
 def to_networkx(module: ModuleOp) -> "networkx.DiGraph":
-    """A node for each value of the graph's body, by its name in the text, and an edge to each value made from it.
+    """A node for each value of the graph and of its loops and branches, and an edge to each value made from it.
 
-    A node has `value`, `op` (None for a parameter), `kind`, `type`, `bytes`, `memory`, `flops` and `position`. The
-    names of the parameters and of the results are in `.graph`.
+    A node has `value`, `op` (None for a parameter), `kind`, `type`, `bytes`, `memory`, `flops`, `position`, `scope`
+    and `within`: the loop or branch that holds it, or None. `.graph` has the names of the parameters and results.
+    No edge leads from one trip to the next, so there is no cycle. A loop has the flops of all that is within it.
     """
     import networkx
 
@@ -34,8 +37,10 @@ def to_networkx(module: ModuleOp) -> "networkx.DiGraph":
     network = networkx.DiGraph(
         parameters=[names[value] for value in graph.body.args], results=[names[value] for value in graph.returned]
     )
-    for value in [*graph.body.args, *(result for op in ops_of(graph.body) for result in op.results)]:
-        op: Any = None if isinstance(value.owner, Block) else value.owner
+
+    def add(value: Any, op: Any, within: Any, sources: Any) -> None:
+        if within and names[value] in network:  # Two regions may use one name.
+            names[value] += f"#{len(network)}"
         network.add_node(
             names[value],
             value=value,
@@ -46,9 +51,26 @@ def to_networkx(module: ModuleOp) -> "networkx.DiGraph":
             memory=stated_space(value, graph),
             # An op with several results is paid for once.
             flops=costs.of_op(op) if op and value is op.results[0] else 0,
-            position=position_of(op or graph),
+            position=position_of(op or within or graph),
+            scope=scope_of(op or within),
+            within=within,
         )
-        network.add_edges_from((names[source], names[value]) for source in (reads_of(op) if op else ()))
+        network.add_edges_from((names[source], names[value]) for source in sources)
+
+    bodies: list[tuple[Block, Any]] = [(graph.body, None)]
+    for block, within in bodies:
+        for argument in block.args:
+            add(argument, None, within, [within.operands[argument.index]] if within else ())
+        for op in ops_of(block):
+            for result in op.results:
+                add(result, op, within, reads_of(op))
+            if isinstance(op, ops.WhileOp | ops.IfOp | ops.CaseOp):
+                bodies += [(region.block, op) for region in op.regions]
+        if within:
+            given: Any = block.last_op.operands  # type: ignore[union-attr]
+            is_condition = isinstance(within, ops.WhileOp) and block is within.regions[0].block
+            pairs = zip([*given] * len(within.results) if is_condition else given, within.results, strict=True)
+            network.add_edges_from((names[source], names[result]) for source, result in pairs)
     return network
 
 

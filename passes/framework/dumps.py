@@ -4,7 +4,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -43,7 +43,7 @@ class _Start(NamedTuple):
 
 
 class Dumper(Observer):
-    """Call `finish` after the last pass, for the timing and the statistics."""
+    """Call `finish` after the last pass, for the timing, the statistics and what XLA made of the program."""
 
     def __init__(self, options: DumpOptions) -> None:
         self.options = options
@@ -81,19 +81,21 @@ class Dumper(Observer):
         if options.timing or options.statistics:
             self.finished.append((run, start.ops, len(walk(run.module))))
 
-    def write_file(self, name: str, text: str) -> None:
+    def write_file(self, name: str, text: str, suffix: str = "mlir") -> None:
         folder = Path(self.options.dump_dir or ".")
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            path = folder / f"{self.files_written:02}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.mlir"
+            path = folder / f"{self.files_written:02}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.{suffix}"
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise Error(f"cannot write a dump into {folder}: {error.strerror}") from None
         self.files_written += 1
 
-    def finish(self, module: ModuleOp) -> None:
+    def finish(self, module: ModuleOp, executable: Any = None) -> None:
         if self.options.dump_dir is not None and not self.files_written:
             self.write_file("input", print_module(module, locations=self.options.locations))
+        if self.options.dump_dir is not None and executable is not None:
+            self.write_file("xla", executable.hlo, "hlo")
         lines = []
         if self.options.timing:
             total = sum(run.seconds for run, _, _ in self.finished)

@@ -1,9 +1,10 @@
 """Running a pipeline, with observers that can watch each pass."""
 
+import importlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -12,13 +13,13 @@ from xdsl.passes import ModulePass
 
 from lazyhlo.ir.dialect import lazy_dialect
 from lazyhlo.ir.errors import Error, UsageError
-from lazyhlo.ir.module import Module, copy_module
-from lazyhlo.ir.text.printer import print_module
+from lazyhlo.ir.module import Module, copy_module, graph_of, walk
 from lazyhlo.ir.verifier import ensure_types, verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.passes.framework.adoption import adopt_attributes, adopt_new_ops, drop_stray_uses
 from lazyhlo.passes.framework.built_in import is_built_in
 from lazyhlo.passes.framework.donation import Donation, mark_donated
+from lazyhlo.passes.framework.interface import follow_ports, infer_types
 from lazyhlo.passes.framework.kept_spaces import keep_result_spaces, result_spaces
 from lazyhlo.passes.framework.outside_code import describe_failure
 from lazyhlo.passes.framework.registry import LOWERING
@@ -46,9 +47,6 @@ class PassRun:
     counters: Counter[str] = field(default_factory=Counter)
     stablehlo: str | None = None
     report: object = None
-
-    def text(self, locations: bool = False) -> str:
-        return print_module(self.module, locations=locations) if self.stablehlo is None else self.stablehlo
 
 
 class Observer:
@@ -110,6 +108,7 @@ def new_context() -> Context:
     context = Context()
     context.load_dialect(Builtin)
     context.load_dialect(lazy_dialect())
+    context.register_dialect("pdl", lambda: importlib.import_module("xdsl.dialects.pdl").PDL)
     return context
 
 
@@ -193,8 +192,9 @@ def _apply_outside(run: PassRun, pass_: ModulePass, context: Context, has_types:
                 return True
             adopt_new_ops(module, before.wiring)
             adopt_attributes(module)
+            _follow_interface(module, before)
             keep_result_spaces(module, spaces, before.wiring)
-            verify(module)
+            _verify_or_infer(module, before)
             drop_stray_uses(module)
     except (BrokenPipeError, MemoryError):
         raise
@@ -203,3 +203,21 @@ def _apply_outside(run: PassRun, pass_: ModulePass, context: Context, has_types:
         replay = write_reproducer(before.restore(), pass_)
         raise Error(f"the pass {run.name} {fault}: {reason}{replay}", position) from error
     return False
+
+
+def _follow_interface(module: ModuleOp, before: SavedModule) -> None:
+    """A pass may add or remove parameters and results by xDSL's means, and leave the signature to us."""
+    graph = graph_of(module)
+    if graph.body.last_op is not None:
+        follow_ports(graph, *before.interface)
+
+
+def _verify_or_infer(module: ModuleOp, before: SavedModule) -> None:
+    """If the types no longer fit, infer those after the ones that the pass changed."""
+    try:
+        verify(module)
+    except Error:
+        # What is wrong in another way, the verifier says better.
+        with suppress(Error, AttributeError, KeyError, RecursionError):
+            infer_types(module, stated=set(walk(module)) - before.wiring.keys())
+        verify(module)

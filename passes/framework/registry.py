@@ -21,6 +21,7 @@ from lazyhlo.ir.op import RECORDS
 from lazyhlo.ir.user_code import is_library
 from lazyhlo.passes.framework.built_in import BUILT_IN, built_in_pass, is_built_in
 from lazyhlo.passes.framework.outside_code import describe_failure, source_file
+from lazyhlo.passes.framework.short_passes import ShortPass
 
 ENTRY_POINT_GROUP = "lazyhlo.plugins"
 LOWERING = "lower-to-stablehlo"
@@ -138,6 +139,7 @@ def _imports_as(name: str, path: Path) -> bool:
 def _register(values: Iterable[Any], pipelines: Any, file: str) -> None:
     if not isinstance(pipelines, Mapping):
         raise Error(f"PIPELINES in {file} must be a dict from a name to a pipeline")
+    values = [type(value) if isinstance(value, ShortPass) else value for value in values]
     found = [(value.name, value, source_file(value) or file) for value in values if _is_outside_pass(value)]
     found += [(name, pipeline, file) for name, pipeline in pipelines.items()]
     added: dict[str, tuple[Any, str]] = {}

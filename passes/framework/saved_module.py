@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
-from lazyhlo.ir.module import Module, walk
+from lazyhlo.ir.module import Module, graph_of, walk
 from lazyhlo.ir.xdsl_adapter import append_op, name_of, new_op, set_name, type_attr_of
 from lazyhlo.passes.framework.adoption import wiring_of
 
@@ -30,6 +30,7 @@ class SavedModule:
         self.fields, self.properties, self.attributes = (
             list(map(dict.copy, map(part, self.ops))) for part in (vars, _properties, _attributes)
         )
+        self.interface = graph_of(module).body.args, graph_of(module).returned
         self.module_attributes = dict(module.attributes)
 
     def is_unchanged(self) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect
 from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
@@ -21,7 +23,16 @@ def _dialect() -> Dialect:
 
 def _pass(name: str, name_in_xdsl: str) -> type[ModulePass]:
     base = built_in_pass(name)
-    return type(base.__name__, (base,), {"name": name_in_xdsl, "__doc__": base.__doc__})
+
+    def apply(self: ModulePass, ctx: Context, op: ModuleOp) -> None:
+        """`xdsl-opt` goes round the manager, which would keep the results in their memory spaces."""
+        from lazyhlo.passes.framework.kept_spaces import keep_result_spaces, result_spaces
+
+        spaces = result_spaces(op)
+        base.apply(self, ctx, op)
+        keep_result_spaces(op, spaces)
+
+    return type(base.__name__, (base,), {"name": name_in_xdsl, "__doc__": base.__doc__, "apply": apply})
 
 
 def _passes() -> dict[str, Callable[[], type[ModulePass]]]:

@@ -74,7 +74,7 @@ def executable_for(
         run_early(remaining, early, dumper)
         compiler = Compiler(target, [late, dumper], callbacks.entry_points, keepalives)
         executable = compile_in_place(module, passes[done:], compiler, budget)
-        dumper.finish(module)
+        dumper.finish(module, executable)
         late.replays = {graph: replay for graph, replay in late.replays.items() if graph is executable.graph}
         # The graph is ten times the size of its text, and no step looks at it again.
         executable.graph = None

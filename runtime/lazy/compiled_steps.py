@@ -14,6 +14,7 @@ from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, move, put
 from lazyhlo.runtime.errors import AllocationError, RunError
+from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.lazy import recompiles
 from lazyhlo.runtime.lazy.assembly import Boundary, assemble
 from lazyhlo.runtime.lazy.cache import executable_for
@@ -66,7 +67,11 @@ class CompiledStep:
             )
             keepalives = keepalives_of(structure.origins, target.platform)
             functions = [function for _, function in callbacks]
+            recorded = _port_types(Interface.of(module))
             cached, is_new = executable_for(module, functions, keepalives, target, settings)
+        if _port_types(cached.executable.interface) != recorded:
+            way = "keep their types, or run the passes on a graph from lazyhlo.trace"
+            raise Error(f"the passes change the parameters or results of a step, whose tensors then do not fit; {way}")
         self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
         sketch = recompiles.Sketch(structure, boundary, positions, settings, digests, jax_settings, target)
@@ -263,6 +268,10 @@ class CompiledStep:
         located = kind(message, self.positions[self.callers[index]])
         located.__cause__ = None if isinstance(error, Error) else error
         return located
+
+
+def _port_types(interface: Interface) -> tuple[Any, ...]:
+    return interface.parameter_types, interface.result_types
 
 
 def _is_in_place(origin: Any, wanted: Any) -> bool:

@@ -219,7 +219,7 @@ def test_compare(cli):
     first, second = json.loads(
         cli("compare", "a.mlir", "-p", "", "--donate", "0", "--repeat", "3", "--report", "json").out
     )["pipelines"]
-    assert (first["pipeline"], first["ops"], first["memory"]["alias_bytes"]) == ("default", 5, 16)
+    assert (first["pipeline"], first["ops"], first["memory"]["alias_bytes"]) == ("default", 6, 16)
     assert (second["ops"], second["memory"]["alias_bytes"], second["largest_difference"]) == (6, 0, 0)
     assert second["graph_flops"] - first["graph_flops"] == 4 and second["runs"] == 3 and second["run_seconds"] > 0
     low, high = second["run_seconds_quartiles"]

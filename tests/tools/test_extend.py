@@ -43,6 +43,6 @@ def test_the_analyses():
     assert flops(graph) - flops(after) == 4
     assert liveness(graph).fixed_bytes - liveness(after).fixed_bytes == 16
     network = to_networkx(after)
-    assert networkx.ancestors(network, "%m") == {"%d", "%rate", "%g"} and network.graph["results"] == ["%n", "%m"]
+    assert networkx.ancestors(network, "%m") == {"%d", "%0", "%rate", "%g"} and network.graph["results"] == ["%n", "%m"]
     node = network.nodes["%n"]
     assert (node["kind"], node["bytes"], node["flops"], node["position"].line) == ("lazy.subtract", 16, 4, 4)

@@ -61,7 +61,7 @@ def test_a_pattern_matches_whole_parts_of_a_name(graph):
 
 def test_names_reach_xla_and_the_profile(graph, weights):
     executable = lazyhlo.compile(graph)
-    assert 'op_name="Model/head/' in executable.compiled_hlo() and "params.head.kernel" in executable.compiled_hlo()
+    assert 'op_name="Model/head/' in executable.hlo and "params.head.kernel" in executable.hlo
     entries = lazyhlo.profile(executable, *jax.tree.leaves(weights), X, runs=1).entries
     dear = {entry.name: entry.position.file for entry in entries if entry.flops > 200_000}
     assert dear == {f"Model/{ODD}/body": __file__, "Model/head": __file__}

@@ -63,7 +63,7 @@ def test_the_page_shows_passes_memory_and_graph_and_markup_stays_text(cli, visit
     assert "peak, " in page.text_content("figure") and "What the compiler reports" in page.inner_text("#memory")
     assert "model.py:2:1hidden = x @ w  # <b>bold</b>" in page.text_content("#peak")
     page.click("#peak [data-value='%1']")
-    assert f"{ATTACK}:1" in page.inner_text("#details") and "%1 matmul" in page.text_content("#diagram .chosen")
+    assert f"{ATTACK}:1" in page.inner_text("#details") and "%1 dot_general" in page.text_content("#diagram .chosen")
     assert page.locator("#diagram path.alias").count() == 1 and "result 0 reuses %w" in page.text_content("#diagram")
     assert "in pinned_host" in page.locator("#diagram .host").first.text_content()
 
@@ -106,3 +106,25 @@ def test_without_its_libraries_a_command_says_what_to_install_and_a_notebook_sho
     for shown, text in [(graph, "lazy.subtract"), (lazyhlo.compile(graph), "peak_bytes")]:
         html = shown._repr_html_()
         assert text in html and "lazyhlo[html]" in html and "<img" not in html
+
+
+def test_a_model_folds_by_scope_and_a_scope_is_found_by_name(cli, visit):
+    layers = "".join(
+        f'%a{n} = lazy.matmul %h{n}, %w loc("layer_{n}/attention")\n'
+        f'%h{n + 1} = lazy.tanh %a{n} loc("layer_{n}/{ATTACK[2:]}")\n'
+        for n in range(3)
+    )
+    write("a.mlir", f"lazy.graph @main(%w: tensor<64x64xf32>, %h0: tensor<64x64xf32>) {{\n{layers}lazy.return %h3 }}")
+    assert cli("run", "a.mlir", "--profile", "--html", "page.html", "--dump-dir", "dumps").status == 0
+    assert 'op_name="layer_1/attention/' in next(Path("dumps").glob("*-xla.hlo")).read_text()
+    page = visit("page.html")
+    assert page.locator("#diagram .scope").count() == 3 and page.locator("#diagram .op").count() == 0
+    page.fill("#find-scope", "layer_1/att")
+    (row,) = page.locator("#scopes tbody tr:visible").all_inner_texts()
+    assert f"{2 * 64**3:,}" in row and "16.4 kB" in row and "%" in row
+    page.click("#scopes [data-scope]:visible")
+    assert "%a1 dot_general" in page.text_content("#diagram") and "%a0" not in page.text_content("#diagram")
+    page.click("#outer-part")
+    assert page.locator("#part option:checked").inner_text() == "@main, layer_1"
+    page.click("text=optimised HLO")
+    assert "HloModule" in page.inner_text("#ir")

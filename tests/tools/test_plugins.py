@@ -161,7 +161,7 @@ def test_xdsl_opt_runs_the_dialect_and_the_passes(cli):
         "xdsl-opt a.mlir -p infer-shapes,lazy-canonicalize,lazy-cse,lazy-dce,tuplify-params{threshold=0}"
     )
     assert status == 0, err
-    expected = apply_passes(lazyhlo.load("a.mlir"), "cse,dce,tuplify-params{threshold=0}")
+    expected = apply_passes(lazyhlo.load("a.mlir"), "canonicalize,cse,dce,tuplify-params{threshold=0}")
     assert str(lazyhlo.parse(out)) == str(expected)
 
 
@@ -196,7 +196,7 @@ def test_an_op_that_is_given_the_attributes_of_another_kind_is_not_merged_with_i
     ("pipeline", "message"),
     [
         ("typo", "the pass typo lacks the method apply"),
-        ("plain{size=2}", "until its class is a @dataclass"),
+        ("simple{size=2}", "until its class is a @dataclass"),
         ("broken", "in the pipeline 'broken': unknown pass 'absent'"),
     ],
 )
@@ -206,8 +206,8 @@ from xdsl.passes import ModulePass
 class Typo(ModulePass):
     name = "typo"
     def aply(self, ctx, op): pass
-class Plain(ModulePass):
-    name = "plain"
+class Simple(ModulePass):
+    name = "simple"
     size: int = 1
     def apply(self, ctx, op): pass
 PIPELINES = {"broken": "cse,absent"}

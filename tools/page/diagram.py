@@ -1,9 +1,9 @@
-"""The graph, cut into parts that fit a screen and laid out by Graphviz. One picture of 10,000 ops shows nothing."""
+"""The graph, folded by scope, cut into parts that fit a screen, and laid out by Graphviz."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, SSAValue
@@ -12,12 +12,15 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.errors import excerpt
 from lazyhlo.ir.functions import FunctionOp, GraphOp
 from lazyhlo.ir.module import functions_of, graph_of, walk
+from lazyhlo.ir.names import scope_of
 from lazyhlo.ir.result_spaces import result_ports, stated_space
 from lazyhlo.ir.signature import DEVICE
 from lazyhlo.ir.text.printer import value_names
 from lazyhlo.ir.types import show_types, type_of, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
 from lazyhlo.passes.analysis.tasks import reads_of
+from lazyhlo.passes.framework.matching import splat_of
+from lazyhlo.tools.page.scopes import enclosing_scopes
 from lazyhlo.tools.page.source_lines import source_line
 
 OPS_IN_A_PART = 24
@@ -31,7 +34,7 @@ _WITH_BODIES = (ops.WhileOp, ops.IfOp, ops.CaseOp, ops.ManualComputationOp)
 @dataclass
 class _Node:
     kind: str
-    """`parameter`, `op` or `result`."""
+    """`parameter`, `op`, `result`, or `scope` for the box that all the ops of one are folded into."""
     names: str
     label: str
     types: str
@@ -41,11 +44,23 @@ class _Node:
     sources: list[int] = field(default_factory=list)
     reuses: int | None = None
     part: int | None = None
+    scope: str = ""
+    opens: int | None = None
+    """The first part of a folded scope."""
 
 
-def describe_diagram(module: ModuleOp, intern: Callable[[str], int]) -> dict[str, Any]:
-    """The graph's nodes and laid-out parts, for the page's script. `intern` gives the number for a text."""
-    diagram = _Diagram(graph_of(module))
+class _Part(NamedTuple):
+    title: str
+    members: list[int]
+    edges: list[tuple[int, int]]
+
+
+def describe_diagram(module: ModuleOp, summaries: Mapping[str, str], intern: Callable[[str], int]) -> dict[str, Any]:
+    """The graph's nodes and laid-out parts, for the page's script.
+
+    `summaries` has the line under each scope's name, and `intern` gives the number for a text.
+    """
+    diagram = _Diagram(graph_of(module), summaries)
     for function in sorted(functions_of(module).values(), key=lambda function: function is not diagram.graph):
         diagram.add_function(function)
     nodes = []
@@ -53,17 +68,17 @@ def describe_diagram(module: ModuleOp, intern: Callable[[str], int]) -> dict[str
         position = position_of(node.op)
         source = source_line(position) if position and not position.file.endswith(".mlir") else None
         texts = [node.kind, node.names, node.label, node.types, node.memory, node.detail]
-        texts += [position.file if position else "", excerpt((source or "").strip(), 200)]
-        nodes.append([*map(intern, texts), position.line if position else 0, node.part, node.sources])
-    parts = [{"title": title, **_lay_out(diagram.nodes, members)} for title, members in diagram.parts]
+        texts += [position.file if position else "", excerpt((source or "").strip(), 200), node.scope]
+        nodes.append([*map(intern, texts), position.line if position else 0, node.part, node.sources, node.opens])
+    parts = [{"title": part.title, **_lay_out(diagram.nodes, part)} for part in diagram.parts]
     return {"nodes": nodes, "parts": parts}
 
 
 class _Diagram:
-    def __init__(self, graph: GraphOp) -> None:
-        self.graph = graph
+    def __init__(self, graph: GraphOp, summaries: Mapping[str, str]) -> None:
+        self.graph, self.summaries = graph, summaries
         self.nodes: list[_Node] = []
-        self.parts: list[tuple[str, list[int]]] = []
+        self.parts: list[_Part] = []
         self.node_of: dict[SSAValue, int] = {}
         self.names: dict[SSAValue, str] = {}
 
@@ -93,13 +108,62 @@ class _Diagram:
         groups = [[index, *(results.pop(index) if 0 < len(results.get(index, ())) <= 4 else ())] for index in own]
         groups += [[index] for index in sorted(index for others in results.values() for index in others)]
         groups += [[index] for index, value in zip(parameters, block.args, strict=True) if value.first_use is None]
-        starts = range(0, len(groups), OPS_IN_A_PART)
-        for number, start in enumerate(starts, 1):
-            members = [index for group in groups[start : start + OPS_IN_A_PART] for index in group]
-            for index in [*members, *(source for member in members for source in self.nodes[member].sources)]:
-                if self.nodes[index].part is None:
-                    self.nodes[index].part = len(self.parts)
-            self.parts.append((f"{title}, part {number} of {len(starts)}" if len(starts) > 1 else title, members))
+        views, boxes = self.fold(groups)
+        readers = defaultdict[int, set[str]](set)
+        for index in own:
+            for source in self.nodes[index].sources:
+                readers[source].add(self.nodes[index].scope)
+        edges = self.edges([index for group in groups for index in group], boxes, readers)
+        for scope, view in views.items():
+            starts, name = range(0, len(view), OPS_IN_A_PART), f"{title}, {scope}" if scope else title
+            if scope:
+                self.nodes[boxes[scope]].opens = len(self.parts)
+            for number, start in enumerate(starts, 1):
+                members = [index for group in view[start : start + OPS_IN_A_PART] for index in group]
+                read = [source for member in members for source in self.nodes[member].sources]
+                for index in [*members, *(source for source in read if self.nodes[source].kind == "parameter")]:
+                    if self.nodes[index].part is None or index in members:
+                        self.nodes[index].part = len(self.parts)
+                drawn = [(source, index) for index in members for source in [*edges[index]][:_MOST_SOURCES_DRAWN]]
+                self.parts.append(
+                    _Part(f"{name}, part {number} of {len(starts)}" if len(starts) > 1 else name, members, drawn)
+                )
+
+    def fold(self, groups: list[list[int]]) -> tuple[dict[str, list[list[int]]], dict[str, int]]:
+        """Give what each scope shows, which is a box for each scope within it and then its own ops, and those boxes."""
+        views: dict[str, list[list[int]]] = {"": []}
+        boxes: dict[str, int] = {}
+        for group in groups:
+            for scope in enclosing_scopes(self.nodes[group[0]].scope):
+                if scope not in boxes:
+                    outer, _, name = scope.rpartition("/")
+                    boxes[scope] = self.add(_Node("scope", "", name, self.summaries.get(scope, ""), scope=scope))
+                    views[outer].append([boxes[scope]])
+                    views[scope] = []
+        for group in groups:
+            scope = self.nodes[group[0]].scope
+            views[scope].append(group)
+            for result in group[1:]:
+                self.nodes[result].scope = scope
+        order = {scope: index for index, scope in enumerate(views)}
+        return dict(sorted(views.items(), key=lambda item: [*map(order.get, enclosing_scopes(item[0]))])), boxes  # type: ignore[arg-type,return-value]
+
+    def edges(
+        self, targets: list[int], boxes: Mapping[str, int], readers: Mapping[int, set[str]]
+    ) -> dict[int, dict[int, None]]:
+        """The arrows into each node and box, from what stands for their sources in the view that shows it."""
+        edges = defaultdict[int, dict[int, None]](dict)
+        for target in targets:
+            scopes = enclosing_scopes(self.nodes[target].scope)
+            for source in self.nodes[target].sources:
+                node, from_scopes = self.nodes[source], enclosing_scopes(self.nodes[source].scope)
+                shared = sum(left == right for left, right in zip(scopes, from_scopes, strict=False))
+                start = boxes.get(from_scopes[shared], source) if shared < len(from_scopes) else source
+                # A folded box hides its own weights, and the scalars that every scope shares.
+                is_hidden = (node.kind == "parameter" and len(readers[source]) == 1) or _is_filler(node)
+                for end in [*(() if is_hidden else map(boxes.__getitem__, scopes[shared:])), target]:
+                    edges[end][start] = None
+        return edges
 
     def parameter_node(self, argument: BlockArgument) -> _Node:
         port = self.graph.signature.parameters[argument.index] if argument.block is self.graph.body else None
@@ -113,7 +177,9 @@ class _Diagram:
         memory = stated_space(op.results[0], self.graph) if op.results else DEVICE
         sources = list({self.node_of[value]: None for value in reads_of(op) if value in self.node_of})
         detail = excerpt(repr(op.attrs).removeprefix(op.name).strip(), 300)
-        return _Node("op", names, label, show_types(types_of(op.results)), memory, detail, op, sources)
+        return _Node(
+            "op", names, label, show_types(types_of(op.results)), memory, detail, op, sources, scope=scope_of(op)
+        )
 
     def result_nodes(self, block: Block, terminator: Any) -> Iterator[_Node]:
         is_graph = block is self.graph.body
@@ -129,11 +195,11 @@ class _Diagram:
             yield node
 
 
-def _lay_out(nodes: Sequence[_Node], members: Sequence[int]) -> dict[str, Any]:
+def _lay_out(nodes: Sequence[_Node], part: _Part) -> dict[str, Any]:
     """Place one part's boxes and arrows. Graphviz gets only the boxes' sizes, and none of the user's text."""
     import pygraphviz
 
-    edges = [(source, index, False) for index in members for source in nodes[index].sources[:_MOST_SOURCES_DRAWN]]
+    members, edges = part.members, [(source, target, False) for source, target in part.edges]
     edges += [(donor, index, True) for index in members if (donor := nodes[index].reuses) is not None]
     captions = {index: _caption(nodes[index]) for index in [*members, *(source for source, _, _ in edges)]}
     widths = {index: round(max(map(len, lines)) * _CHARACTER_WIDTH) + 14 for index, lines in captions.items()}
@@ -161,5 +227,11 @@ def _lay_out(nodes: Sequence[_Node], members: Sequence[int]) -> dict[str, Any]:
 def _caption(node: _Node) -> tuple[str, str]:
     """The two lines in a node's box, as the page's script writes them."""
     place = "" if node.memory == DEVICE else f" in {node.memory}"
+    # The end of a path says more than its start.
+    name = node.names if len(node.names) <= 28 else f"...{node.names[-28:]}"
     types = node.types.replace("tensor<", "").replace(">", "")
-    return f"{excerpt(node.names, 20)} {excerpt(node.label, 36)}".strip(), excerpt(types, 28) + place
+    return f"{name} {excerpt(node.label, 36)}".strip(), excerpt(types, 36) + place
+
+
+def _is_filler(node: _Node) -> bool:
+    return node.op is not None and len(node.op.results) == 1 and splat_of(node.op.results[0]) is not None

@@ -24,9 +24,10 @@ from lazyhlo.tools.page.chart import memory_chart
 from lazyhlo.tools.page.diagram import describe_diagram
 from lazyhlo.tools.page.history import ADDED, REMOVED, VALUE_NAME, Entry, History, typed
 from lazyhlo.tools.page.libraries import require_page_libraries
+from lazyhlo.tools.page.scopes import ScopeCost, scope_costs
 from lazyhlo.tools.page.source_lines import source_line
 from lazyhlo.tools.profiling.results import Profile
-from lazyhlo.tools.tables import Markup, Table, html_table
+from lazyhlo.tools.tables import Markup, Table, html_table, show_seconds
 
 _MOST_PEAK_VALUES = 200
 _COMPILER_FIGURES = {
@@ -39,11 +40,17 @@ _COMPILER_FIGURES = {
 
 
 def render_page(
-    history: History, module: ModuleOp, compiled_memory: Mapping[str, int] | None = None, profile: Profile | None = None
+    history: History,
+    module: ModuleOp,
+    compiled_memory: Mapping[str, int] | None = None,
+    profile: Profile | None = None,
+    hlo: str | None = None,
 ) -> str:
     """The page, as HTML. `module` is what the passes left, and `compiled_memory` what the compiler says of it."""
     require_page_libraries()
     history.start(module)
+    if hlo is not None:
+        history.add_text("XLA's optimised HLO", hlo)
     module = typed(module)
     live = liveness(module)
     texts: dict[str, int] = {}
@@ -52,7 +59,9 @@ def render_page(
         return texts.setdefault(text, len(texts))
 
     stages = [{"name": entry.name, "rows": _encode(entry, intern)} for entry in history.entries]
-    data = {"stages": stages, "diagram": describe_diagram(module, intern), "texts": list(texts)}
+    costs = scope_costs(module, live, profile)
+    summaries = {scope: _summary(cost, profile) for scope, cost in costs.items()}
+    data = {"stages": stages, "diagram": describe_diagram(module, summaries, intern), "texts": list(texts)}
     first = history.entries[0].figures
     is_changed = first is not None and first.live_bytes != live.live_bytes
     curves = {"after the passes": live.live_bytes, "input": first.live_bytes} if first and is_changed else None
@@ -67,6 +76,8 @@ def render_page(
         compiled=_compiled_table(compiled_memory) if compiled_memory else "",
         time_link='<button class="link" data-section="time">Time</button>' if profile else "",
         time=_time_section(profile) if profile else "",
+        scopes_link='<button class="link" data-section="scopes">Scopes</button>' if costs else "",
+        scopes=_scopes_section(costs, profile) if costs else "",
         peak=_peak_table(live),
         ports=_ports_table(module),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
@@ -128,6 +139,36 @@ def _time_section(profile: Profile) -> str:
     return f'<section id="time"><h2>Time</h2><p>{note}</p>{"".join(tables)}</section>'
 
 
+def _summary(cost: ScopeCost, profile: Profile | None) -> str:
+    return ", ".join(
+        [plural(cost.ops, "op"), show_size(cost.value_bytes), *([show_seconds(cost.seconds)] if profile else [])]
+    )
+
+
+def _scopes_section(costs: Mapping[str, ScopeCost], profile: Profile | None) -> str:
+    rows = []
+    for scope, cost in costs.items():
+        outer, slash, name = scope.rpartition("/")
+        label = f'<span class="outer">{escape(outer + slash)}</span>{escape(name)}'
+        time = [show_seconds(cost.seconds), f"{cost.seconds / (profile.seconds or 1):.1%}"] if profile else []
+        sizes = map(show_size, (cost.parameter_bytes, cost.value_bytes, cost.peak_bytes))
+        link = Markup(f'<button class="link" data-scope="{escape(scope)}">{label}</button>')
+        rows.append([link, *time, f"{cost.ops:,}", f"{cost.flops:,}", *sizes])
+    headings = [
+        "scope",
+        *(["time", "share"] if profile else []),
+        "ops",
+        "flops",
+        "parameters",
+        "values",
+        "live at the peak",
+    ]
+    note = "Each includes the scopes within it. Choose one to see its graph."
+    search = '<div class="controls"><input id="find-scope" type="search" placeholder="Filter by name"></div>'
+    table = f'<div class="scrolls" tabindex="0">{_table(headings, rows, numeric=range(1, len(headings)))}</div>'
+    return f'<section id="scopes"><h2>Scopes</h2><p>{note}</p>{search}{table}</section>'
+
+
 def _peak_table(live: Liveness) -> str:
     shown, rest = live.at_peak[:_MOST_PEAK_VALUES], live.at_peak[_MOST_PEAK_VALUES:]
     rows: list[list[str]] = []
@@ -152,7 +193,8 @@ def _ports_table(module: ModuleOp) -> str:
         rows.append((f"parameter {value.index}", value, port, fate))
     donors = {port.alias: f"reuses parameter {index}" for index, port in enumerate(graph.signature.parameters)}
     rows += [
-        (f"result {index}", value, results[index], donors.get(index, "")) for index, value in enumerate(graph.returned)
+        (f"result {index} {results[index].name or ''}".strip(), value, results[index], donors.get(index, ""))
+        for index, value in enumerate(graph.returned)
     ]
     cells = [
         [label, _value_link(names[value]), type_of(value).text, port.memory or DEVICE, port.sharding or "", fate]

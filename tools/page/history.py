@@ -76,6 +76,9 @@ class History(Observer):
         self.entries.append(Entry(run.name, run.seconds, new.figures, run.counters, rows, old.figures))
         self.latest = new
 
+    def add_text(self, name: str, text: str) -> None:
+        self.entries.append(Entry(name, None, None, Counter(), _all_kept(_lines(text))))
+
     def _version(self, module: ModuleOp) -> _Version:
         lines = _lines(print_module(module))
         figures = self.latest.figures if self.latest and self.latest.lines == lines else _figures(module)

@@ -61,13 +61,13 @@ function showStage(index) {
 
 const NODE_HEIGHT = 34, MARGIN = 12, MOST_LINKS = 200, SMALLEST_SCALE = 0.8;
 const nodes = diagram.nodes.map((row) => {
-  const [kind, names, label, types, memory, detail, file, source] = row.slice(0, 8).map((index) => texts[index]);
-  const [line, part, sources] = row.slice(8);
-  return { kind, names, label, types, memory, detail, file, source, line, part, sources, users: [] };
+  const [kind, names, label, types, memory, detail, file, source, scope] = row.slice(0, 9).map((index) => texts[index]);
+  const [line, part, sources, opens] = row.slice(9);
+  return { kind, names, label, types, memory, detail, file, source, scope, line, part, sources, opens, users: [] };
 });
 nodes.forEach((node, index) => node.sources.forEach((source) => nodes[source].users.push(index)));
 const cut = (text, width) => (text.length <= width ? text : `${text.slice(0, width)}...`);
-const titleOf = (node) => `${cut(node.names, 20)} ${cut(node.label, 36)}`.trim();
+const titleOf = (node) => `${node.names.length <= 28 ? node.names : `...${node.names.slice(-28)}`} ${cut(node.label, 36)}`.trim();
 let chosenNode = null;
 
 function draw(parent, tag, attributes, text) {
@@ -77,11 +77,19 @@ function draw(parent, tag, attributes, text) {
   return element;
 }
 
+// The folded box that a part is the inside of.
+function boxAround(index) {
+  const title = diagram.parts[index].title.replace(/, part \d+ of \d+$/, "");
+  return nodes.find((node) => node.opens !== null && diagram.parts[node.opens].title.replace(/, part 1 of \d+$/, "") === title);
+}
+
 function showPart(index) {
   const part = diagram.parts[index], svg = byId("diagram");
   if (!part) return;
   byId("part").value = index;
+  byId("canvas").scrollTop = 0;
   byId("previous-part").disabled = index === 0;
+  byId("outer-part").disabled = !boxAround(index);
   byId("next-part").disabled = index === diagram.parts.length - 1;
   const width = part.width + 2 * MARGIN, height = part.height + 2 * MARGIN;
   svg.replaceChildren();
@@ -94,11 +102,11 @@ function showPart(index) {
   }
   for (const [number, x, y, boxWidth] of part.boxes) {
     const node = nodes[number], isHost = node.memory !== "device";
-    const classes = [node.kind, node.kind === "op" && node.part !== index && "elsewhere", isHost && "host", number === chosenNode && "chosen"];
+    const classes = [node.kind, (node.kind === "op" || node.kind === "scope") && node.part !== index && "elsewhere", isHost && "host", number === chosenNode && "chosen"];
     const group = draw(svg, "g", { class: classes.filter(Boolean).join(" "), "data-node": number });
     draw(group, "rect", { x: x - boxWidth / 2, y: y - NODE_HEIGHT / 2, width: boxWidth, height: NODE_HEIGHT, rx: 4 });
     draw(group, "text", { x, y: y - 3 }, titleOf(node));
-    const types = cut(node.types.replaceAll("tensor<", "").replaceAll(">", ""), 28);
+    const types = cut(node.types.replaceAll("tensor<", "").replaceAll(">", ""), 36);
     draw(group, "text", { x, y: y + 11 }, isHost ? `${types} in ${node.memory}` : types);
   }
 }
@@ -106,11 +114,17 @@ function showPart(index) {
 function showNode(number, staysInPart) {
   const node = nodes[number], details = byId("details");
   chosenNode = number;
+  if (node.opens !== null) {
+    details.replaceChildren();
+    add(details, "strong", node.scope);
+    add(details, "div", node.types);
+    return showPart(node.opens);
+  }
   showPart(staysInPart ? Number(byId("part").value) : node.part);
   byId("diagram").querySelector(".chosen")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   details.replaceChildren();
   add(details, "strong", `${node.names} ${node.label}`);
-  const facts = { type: node.types, "memory space": node.memory, attributes: node.detail };
+  const facts = { scope: node.scope, type: node.types, "memory space": node.memory, attributes: node.detail };
   if (node.file) facts.source = `${node.file}:${node.line}`;
   for (const [heading, text] of Object.entries(facts).filter(([, text]) => text)) {
     add(details, "h3", heading);
@@ -123,11 +137,11 @@ function showNode(number, staysInPart) {
   }
 }
 
-// A query is a value such as "%7" or "%7 in @f", or a piece of an op's name. Asking again gives the next match.
+// A query is a value such as "%7" or "%7 in @f", or a piece of the name of an op, a scope or a parameter. Asking again gives the next match.
 function find(query, after) {
   const [name, scope] = query.split(" in ");
   const isInScope = (node) => !scope || `${diagram.parts[node.part].title},`.startsWith(`${scope},`);
-  const matches = (node) => (name.startsWith("%") ? node.names.split(", ").includes(name) && isInScope(node) : node.label.includes(name.replace("lazy.", "")));
+  const matches = (node) => (name.startsWith("%") ? node.names.split(", ").includes(name) && isInScope(node) : { scope: node.scope, parameter: node.names }[node.kind]?.includes(name) ?? node.label.includes(name.replace("lazy.", "")));
   const found = nodes.flatMap((node, index) => (node.part !== null && matches(node) ? [index] : []));
   const next = found.find((index) => index > after) ?? found[0];
   byId("found").textContent = found.length ? `${found.indexOf(next) + 1} of ${found.length}` : "not found";
@@ -135,15 +149,25 @@ function find(query, after) {
 }
 
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("[data-stage], [data-section], [data-value], [data-node]");
-  const { stage, section, value, node } = target?.dataset ?? {};
+  const target = event.target.closest("[data-stage], [data-section], [data-value], [data-node], [data-scope]");
+  const { stage, section, value, node, scope } = target?.dataset ?? {};
   if (stage) showStage(Number(stage));
-  if (section || value) byId(section ?? "graph").scrollIntoView();
+  if (section || value || scope) byId(section ?? "graph").scrollIntoView();
   if (value) find(value, -1);
+  if (scope) {
+    const box = nodes.findIndex((each) => each.kind === "scope" && each.scope === scope);
+    if (box >= 0) showNode(box);
+  }
   if (node) showNode(Number(node), target.matches("g.parameter"));
 });
 byId("only-changes").addEventListener("change", () => showStage(chosenStage));
 byId("part").addEventListener("change", (event) => showPart(Number(event.target.value)));
+byId("find-scope")?.addEventListener("input", (event) => {
+  for (const link of document.querySelectorAll("[data-scope]")) {
+    link.closest("tr").hidden = !link.dataset.scope.includes(event.target.value.trim());
+  }
+});
+byId("outer-part").addEventListener("click", () => showPart(boxAround(Number(byId("part").value)).part));
 byId("previous-part").addEventListener("click", () => showPart(Number(byId("part").value) - 1));
 byId("next-part").addEventListener("click", () => showPart(Number(byId("part").value) + 1));
 byId("find").addEventListener("keydown", (event) => {
@@ -151,5 +175,7 @@ byId("find").addEventListener("keydown", (event) => {
 });
 
 diagram.parts.forEach((part, index) => (add(byId("part"), "option", part.title).value = index));
-showPart(0);
+// A model that is one scope opens inside it.
+const outermost = nodes.filter((node) => node.kind === "scope" && node.part === 0);
+showPart(outermost.length === 1 && diagram.parts[0].boxes.length < 8 ? outermost[0].opens : 0);
 showStage(Math.max(0, stages.findIndex((stage) => stage.rows?.some((row) => row[0] !== KEPT))));

@@ -38,7 +38,7 @@ def profile(executable: Executable, *arrays: Any, runs: int | None = None) -> Pr
     if runs is not None and (type(runs) is not int or runs < 1):
         raise UsageError(f"runs must be a whole number of at least 1, not {runs!r}")
     wait_for(executable(*executable.admit(arrays, keeping=True)))
-    instructions = read_instructions(executable.compiled_hlo())
+    instructions = read_instructions(executable.hlo)
     shares, counts = [], Counter[Instruction]()
     for spans in _traced_runs(executable, arrays, instructions, runs):
         shares.append(share_time(spans))

@@ -28,7 +28,7 @@ class Entry:
     fused: tuple[str, ...]
     """The other kinds of op that XLA fused with this one, and whose cost is included."""
     instructions: tuple[str, ...]
-    """Its names in `Executable.compiled_hlo()`."""
+    """Its names in `Executable.hlo`."""
 
     @property
     def name(self) -> str:

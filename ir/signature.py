@@ -19,6 +19,7 @@ from lazyhlo.ir.text.syntax import read_entries, show_entries, split_list
 
 DEVICE = "device"
 MEMORY_SPACES = (DEVICE, "pinned_host", "unpinned_host")
+ASSERTION_MARK = "lazy.assert"
 SYNC_KINDS = ("read", "step")
 
 

@@ -1,4 +1,4 @@
-"""What a pass, an op or an analysis from outside lazyhlo is written with. It loads neither JAX nor PyTorch."""
+"""What a pass, an op or an analysis from outside lazyhlo is written with. Importing it loads no JAX."""
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.builder import GraphBuilder

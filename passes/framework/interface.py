@@ -13,7 +13,7 @@ from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import functions_of, graph_of
 from lazyhlo.ir.names import path_name
 from lazyhlo.ir.op import infer, region_type
-from lazyhlo.ir.signature import Port
+from lazyhlo.ir.signature import ASSERTION_MARK, Port
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import name_of, operands_of, ops_of, position_of, set_name, set_type
 
@@ -46,10 +46,14 @@ def retype(value: SSAValue, type_: Tensor) -> None:
 
 
 def add_result(module: ModuleOp, value: SSAValue, name: str | None = None) -> None:
-    """Give the graph a new last result."""
+    """Give the graph a new last result. Only the assertions, which a caller never sees, stay behind it."""
     graph = graph_of(module)
-    graph.terminator.operands = [*graph.returned, value]
-    graph.update_signature(results=(*graph.signature.results, Port(name=name)))
+    values, ports = list(graph.returned), list(graph.signature.results)
+    place = sum(ASSERTION_MARK not in dict(port.extra) for port in ports)
+    values.insert(place, value)
+    ports.insert(place, Port(name=name))
+    graph.terminator.operands = values
+    graph.update_signature(results=tuple(ports))
 
 
 def remove_result(module: ModuleOp, index: int) -> None:

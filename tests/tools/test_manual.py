@@ -62,6 +62,9 @@ def test_the_examples_for_extending(cli):
     write("a.mlir", SQUARE)
     assert "lazy.multiply %x, %x" in cli("opt", "a.mlir", "--load", "powers.py", "-p", "with-squares").out
     assert "lazy.square" in cli("opt", "a.mlir", "-p", "expand-squares{least_size=65}").out
+    cubed = SQUARE.replace("%y = lazy.square %x", "%c = lazy.constant dense<3.0> : tensor<f32>\n%y = lazy.power %x, %c")
+    assert cli("opt", write("b.mlir", cubed), "--load", "short.py", "-p", "cube").out.count("lazy.multiply") == 2
+    assert len(Path("qkv.py").read_text().splitlines()) <= 20
     counted = cli("run", "a.mlir", "--load", "figures.py", "-p", "count-figures,default", "--statistics").err
     assert "512  peak bytes on the cpu" in counted and "microseconds" in counted
     status, _, err = cli("opt", "a.mlir", "--load", "analyse.py")

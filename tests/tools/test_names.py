@@ -65,6 +65,7 @@ def test_names_reach_xla_and_the_profile(graph, weights):
     entries = lazyhlo.profile(executable, *jax.tree.leaves(weights), X, runs=1).entries
     dear = {entry.name: entry.position.file for entry in entries if entry.flops > 200_000}
     assert dear == {f"Model/{ODD}/body": __file__, "Model/head": __file__}
+    assert any("lazy.tanh" in (entry.op, *entry.fused) for entry in entries)
     assert 'loc("Model/head/dot_general@' in with_line_names(executable.stablehlo)
 
 
@@ -87,3 +88,28 @@ def test_a_diff_of_two_dumps_shows_only_what_changed(cli):
     assert cli("opt", write("a.mlir", text), "-p", "infer-shapes,dce", "--dump-dir", "d").status == 0
     before, after = (Path("d", name).read_text().splitlines() for name in ("01-infer-shapes.mlir", "02-dce.mlir"))
     assert [line for line in difflib.ndiff(before, after) if line[0] != " "] == ["-   %0 = lazy.abs %x -> tensor<f32>"]
+
+
+def test_pytorch_modules_are_scopes_and_their_graph_runs_in_jax(capsys):
+    torch = pytest.importorskip("torch")
+    import lazyhlo.torch
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.layers = torch.nn.Embedding(5, 4), torch.nn.ModuleList([torch.nn.Linear(4, 3)])
+
+        def forward(self, ids):
+            return self.layers[0](self.table(ids))
+
+    model, ids = Net(), torch.tensor([4, 1])
+    graph, state = lazyhlo.torch.from_exported(torch.export.export(model, (ids,)))
+    assert list(parameters(graph)) == ["model.table.weight", "model.layers.0.weight", "model.layers.0.bias", "ids"]
+    assert [scope_of(op) for op in products(graph)] == ["layers/0"]
+    function = lazyhlo.to_jax(graph)
+    gradient = jax.jit(jax.grad(lambda *inputs: function(*inputs)[0].sum()))(*state, ids.numpy())
+    model(ids).sum().backward()
+    np.testing.assert_allclose(gradient, model.table.weight.grad, atol=1e-6)
+    with lazyhlo.configure(print_ir_after="dce"):
+        torch.compile(model, backend="lazyhlo")(ids)
+    assert 'loc("layers/0")' in capsys.readouterr().err

@@ -159,8 +159,10 @@ class _Diagram:
                 node, from_scopes = self.nodes[source], enclosing_scopes(self.nodes[source].scope)
                 shared = sum(left == right for left, right in zip(scopes, from_scopes, strict=False))
                 start = boxes.get(from_scopes[shared], source) if shared < len(from_scopes) else source
-                # A folded box hides its own weights, and the scalars that every scope shares.
-                is_hidden = (node.kind == "parameter" and len(readers[source]) == 1) or _is_filler(node)
+                # Equal constants are merged, which would tie every layer to the first.
+                if node.scope != self.nodes[target].scope and _is_filler(node):
+                    continue
+                is_hidden = node.kind == "parameter" and len(readers[source]) == 1  # A box hides its own weights.
                 for end in [*(() if is_hidden else map(boxes.__getitem__, scopes[shared:])), target]:
                     edges[end][start] = None
         return edges

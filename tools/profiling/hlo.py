@@ -12,6 +12,10 @@ _ARRAY = re.compile(r"\b(?:pred|[a-z]+([0-9]+)\w*)\[([0-9,]*)\]")
 # Each op's position is the line where it stands in the compiled text, and XLA hands that on.
 # In a sharded program the line is in the op's name instead.
 _LINE = re.compile(r'metadata=\{(?:op_name="[^"]*@(?=[0-9]+")|.*source_file="-" source_line=)([0-9]+)')
+# An op with a name has its line in two tables at the top of the text.
+_FRAME_OF_OP = re.compile(r"stack_frame_id=([0-9]+)")
+_FILE_LOCATION = re.compile(r"^([0-9]+) \{file_name_id=.*? line=([0-9]+)", re.MULTILINE)
+_FRAME = re.compile(r"^([0-9]+) \{file_location_id=([0-9]+)", re.MULTILINE)
 _READS_A_PART = ("slice", "dynamic-slice", "gather")
 
 
@@ -65,6 +69,8 @@ def read_instructions(text: str) -> dict[str, Instruction]:
     instructions: dict[str, Instruction] = {}
     computations: dict[str, list[Instruction]] = {}
     body: list[Instruction] = []
+    lines = dict(_FILE_LOCATION.findall(text))
+    frames = {frame: int(lines[location]) for frame, location in _FRAME.findall(text)}
     for row in text.splitlines():
         if start := _COMPUTATION.match(row):
             body = computations[start[1]] = []
@@ -74,13 +80,13 @@ def read_instructions(text: str) -> dict[str, Instruction]:
                 (math.prod(int(size) for size in sizes.split(",") if size), math.ceil(int(bits or 8) / 8))
                 for bits, sizes in _ARRAY.findall(shape)
             ]
-            line = _LINE.search(rest)
+            line, frame = _LINE.search(rest), _FRAME_OF_OP.search(rest)
             instruction = instructions[name] = Instruction(
                 name,
                 opcode,
                 sum(count for count, _ in arrays),
                 sum(count * width for count, width in arrays),
-                int(line[1]) if line else None,
+                int(line[1]) if line else frames.get(frame[1]) if frame else None,
                 [instructions[operand] for operand in _NAME.findall(operands)],
                 [computations[callee] for callee in _NAME.findall(rest) if callee in computations],
             )

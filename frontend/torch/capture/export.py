@@ -8,12 +8,15 @@ import torch
 from jax import Array
 from torch.export.graph_signature import InputKind
 
+from lazyhlo.frontend.paths import name_ports
 from lazyhlo.frontend.torch.aten.table import NotRecordable, Spec
 from lazyhlo.frontend.torch.capture.graphs import GraphFunction, Input, Interpreter, Output
 from lazyhlo.frontend.torch.dispatch import recorder
 from lazyhlo.frontend.torch.dispatch.results import layout_like
 from lazyhlo.frontend.torch.tensor import strides
 from lazyhlo.frontend.torch.tensor.dtypes import numpy_dtype, to_numpy
+from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.names import path_name
 from lazyhlo.runtime.assertions import mark_assertions
 from lazyhlo.runtime.errors import LazyRuntimeError
 
@@ -56,6 +59,11 @@ def from_exported(program: torch.export.ExportedProgram) -> Exported:
     state = [to_numpy(held[spec.target].cpu()) for spec in program.graph_signature.input_specs if spec.kind in kinds]
     if function.seeded:
         graph, state = recorder.graph_of(main, [Spec((), seed.dtype), *types]), [seed, *state]
+    specs = zip(program.graph_signature.input_specs, arguments, strict=True)
+    names = [
+        f"model.{spec.target}" if spec.kind in kinds else spec.arg.name for spec, x in specs if isinstance(x, Input)
+    ]
+    name_ports(graph_of(graph), [*["model.seed"] * function.seeded, *map(path_name, names)], [])
     mark_assertions(graph, [failure.message for failure in function.failures])
     return Exported(graph, state)
 

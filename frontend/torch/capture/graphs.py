@@ -1,9 +1,12 @@
 """Runs a captured FX graph on the device, op by op or as one JAX function."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import torch
 from jax import Array
@@ -14,6 +17,7 @@ from lazyhlo.frontend.torch.dispatch import modes
 from lazyhlo.frontend.torch.tensor.storage import new_tensor, view_of
 from lazyhlo.frontend.torch.tensor.strides import Layout, View, layout_of
 from lazyhlo.frontend.torch.torch_adapter import DEVICE, schema
+from lazyhlo.ir.names import path_name
 
 aten = torch.ops.aten
 # A graph captured on CPU assumes CPU's strides. It is functional, so a copy does as well as a view.
@@ -55,6 +59,10 @@ class Interpreter(torch.fx.Interpreter):
         attributes = {node.target: self.fetch_attr(node.target) for node in module.graph.find_nodes(op="get_attr")}
         self.constants = {name: x.detach().cpu() for name, x in attributes.items() if isinstance(x, torch.Tensor)}
 
+    def run_node(self, node: torch.fx.Node) -> Any:
+        with jax.named_scope(scope) if (scope := _module_path(node)) else nullcontext():
+            return super().run_node(node)
+
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
         return self.constants[target].to(DEVICE) if target in self.constants else self.fetch_attr(target)
 
@@ -64,6 +72,14 @@ class Interpreter(torch.fx.Interpreter):
         if replaying := _REPLAYING.get(target.__name__):
             return replaying(*args, **kwargs)
         return _call(target, args, kwargs)
+
+
+def _module_path(node: torch.fx.Node) -> str:
+    """The module that an op is from, such as `layers/0/mlp`. Dynamo writes that `L['self'].layers[0].mlp`."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path = next((path for path, _ in reversed(stack.values())), "")
+    parts = path_name(re.sub(r"^[LG]\['\w+'\]", "", path)).split(".")
+    return "/".join(part.removeprefix("_") if part[1:].isdigit() else part for part in parts if part != "_modules")
 
 
 def _keywords(target: Any) -> list[str]:

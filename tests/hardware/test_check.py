@@ -150,6 +150,6 @@ def test_an_accelerators_rates_are_fields_of_its_description(mock_gpu):
 
 def test_the_offloading_check_has_a_program_that_only_offloading_fits(mock_gpu):
     graph, state = budgets.large_state(Setup("gpu", is_quick=True))
-    budget = int(0.7 * state * 2**23)
+    budget = int(0.7 * state * 2**25)
     planned = apply_passes(graph, f"default,fit-memory{{budget={budget} platform=gpu}}", donate=range(state))
     assert "pinned_host" in str(planned)

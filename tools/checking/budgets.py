@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 import lazyhlo
+from lazyhlo.ir.errors import plural
 from lazyhlo.ir.module import Module
 from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.planning.report import PlanReport
@@ -32,16 +33,27 @@ def recomputing(setup: Setup) -> Stage:
             x = jnp.tanh(standardised(x @ weight, 0))
         return jnp.square(x[:, 0] - x[:, 1]).mean()
 
-    width, batch = setup.size((32, 2**16), (64, 2**16), (256, 2**16))
+    width, batch = _sized(setup).size((32, 2**16), (64, 2**16), (256, 2**16))
     graph = _graph(setup, jax.grad(loss), [floats(width, width)] * 12, floats(batch, width))
-    return _planned(setup, graph, 0, 0.5, "recomputed values", lambda plan: len(plan.recomputed))
+    return _planned(setup, graph, 0, 0.5, "recomputed value", lambda plan: len(plan.recomputed))
+
+
+def splitting(setup: Setup) -> Stage:
+    """A loss over many classes. Its scores are nearly all of the memory, so recomputing them whole would free none."""
+
+    def loss(weight: Array, x: Array) -> Array:
+        return jax.nn.logsumexp(x @ weight, axis=1).mean()
+
+    rows, width, classes = _sized(setup).size((2**13, 32, 2**12), (2**14, 64, 2**12), (2**15, 256, 2**14))
+    graph = _graph(setup, jax.grad(loss, (0, 1)), floats(width, classes), floats(rows, width))
+    return _planned(setup, graph, 0, 0.2, "split region", lambda plan: len(plan.split))
 
 
 def offloading(setup: Setup) -> Stage:
     if setup.target == "cpu":
         raise Verdict("a CPU has only one memory, so moving a value to the host frees none", NOT_APPLICABLE)
     graph, state = large_state(setup)
-    return _planned(setup, graph, state, 0.7, "values on the host", lambda plan: len(plan.host_state + plan.offloaded))
+    return _planned(setup, graph, state, 0.7, "offloaded parameter", lambda plan: len(plan.host_state))
 
 
 def large_state(setup: Setup) -> tuple[Module, int]:
@@ -58,8 +70,13 @@ def large_state(setup: Setup) -> tuple[Module, int]:
         squares = jax.tree.map(lambda square, gradient: 0.9 * square + gradient**2, squares, gradients)
         return jax.tree.map(lambda w, mean, square: w - mean / (1 + square**2), weights, means, squares), means, squares
 
-    layers = [floats(setup.size(2**14, 2**16, 2**16), 128)] * 8
+    layers = [floats(2**16, 128)] * 8
     return _graph(setup, step, layers, layers, layers, floats(8, 128)), 3 * len(layers)
+
+
+def _sized(setup: Setup) -> Setup:
+    """On a GPU a library's workspace would be most of a small budget, so there no check of one is quick."""
+    return setup._replace(is_quick=setup.is_quick and setup.target == "cpu")
 
 
 def _graph(setup: Setup, function: Callable[..., Any], *examples: Any) -> Module:
@@ -76,7 +93,7 @@ def _planned(
     planned = compiled(memory_budget=int(share * unplanned.memory.peak_bytes))
     moves = count_moves(planned.plan)
     require(moves, f"the plan has no {move}: {planned.plan}")
-    return partial(_measured, setup, planned.serialize(), unplanned.serialize(), f"{moves} {move}")
+    return partial(_measured, setup, planned.serialize(), unplanned.serialize(), plural(moves, move))
 
 
 def _measured(setup: Setup, planned_bytes: bytes, unplanned_bytes: bytes, moves: str) -> Outcome:

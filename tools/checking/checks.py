@@ -23,6 +23,7 @@ CHECKS = {
     "host-memory": "decisions:host_memory",
     "tupling": "decisions:tupling",
     "recomputing": "budgets:recomputing",
+    "splitting": "budgets:splitting",
     "offloading": "budgets:offloading",
     "rates": "rates:rates",
     "transformer": "step_times:transformer",
@@ -30,7 +31,7 @@ CHECKS = {
     "pytorch": "pytorch:training",
 }
 # With the time to start and to report, a run stays under eight minutes.
-_SECONDS_IN_ALL, _SECONDS_FOR_ONE = 450, 150
+_SECONDS_IN_ALL, _SECONDS_FOR_ONE = 440, 150
 
 
 class Report(NamedTuple):

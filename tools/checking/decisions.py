@@ -42,7 +42,8 @@ def recording(setup: Setup) -> Outcome:
 
 
 def aliasing(setup: Setup) -> Outcome:
-    w = None
+    lazyhlo.configure(target=setup.target)
+    w: Any = xp.asarray(np.zeros((1024, 1024), np.float32))
 
     def moves_in_three_steps() -> int:
         nonlocal w
@@ -53,8 +54,6 @@ def aliasing(setup: Setup) -> Outcome:
             addresses.append(_address(w))
         return sum(map(int.__ne__, addresses, addresses[1:]))
 
-    lazyhlo.configure(target=setup.target)
-    w = xp.asarray(np.zeros((1024, 1024), np.float32))
     require(moves_in_three_steps() == 0, "an update got a new buffer")
     with lazyhlo.configure(aliasing=False):
         require(moves_in_three_steps() == 3, "without aliasing an update kept its address, so addresses show nothing")

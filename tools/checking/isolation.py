@@ -42,7 +42,9 @@ def _run_process(stage: Stage, end: float, log: str) -> Outcome | Stage:
     try:
         if not receiver.poll(max(0, end - time.monotonic())):
             return Outcome("it did not end in time", status=FAILED)
-        return receiver.recv()  # type: ignore[no-any-return]
+        found: Outcome | Stage = receiver.recv()
+        process.join(_SECONDS_TO_EXIT)
+        return found
     except EOFError:
         process.join(_SECONDS_TO_EXIT)
         code = process.exitcode or 0

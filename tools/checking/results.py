@@ -81,7 +81,7 @@ def callbacks(setup: Setup) -> Outcome:
         jax.debug.callback(seen.append, x.sum(), ordered=True)
         return jax.pure_callback(_checked_root, floats(4), x) + 1
 
-    x = calling(xp.asarray(np.float32([0, 1, 4, 9])))
+    x = calling(xp.asarray(np.array([0, 1, 4, 9], np.float32)))
     lazyhlo.mark_step()
     require_close("the callbacks", [x, np.array(seen)], [[1, 2, 3, 4], [14]], 0)
     if setup.target == "tpu":

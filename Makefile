@@ -11,6 +11,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
+	@echo
+	$(BIN)/python examples/faster.py
 
 # Every layer once, but for the PyTorch device. It takes about two minutes of CPU time, on two cores.
 QUICK := tests/core tests/lit tests/recorder/test_buffers.py tests/array_api/test_tensor.py tests/tools/test_profiler.py

@@ -27,6 +27,7 @@ from jax.experimental import serialize_executable
 import lazyhlo
 from lazyhlo.ir import dtypes
 from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.targets import as_target
 
 CLASSES = 64
@@ -110,8 +111,13 @@ def work(path: Path) -> None:
         step: Any = Executable.deserialize(saved, as_target("cpu"))
     else:
         step = serialize_executable.deserialize_and_load(*saved)
+    release_free_memory()
     idle, random = resident_bytes("VmRSS"), np.random.default_rng(0)
     arrays = [jax.device_put((0.02 * random.random(shape)).astype(dtype)) for shape, dtype in types]
+    # What NumPy took to make the inputs is not the step's.
+    jax.block_until_ready(arrays)
+    release_free_memory()
+    Path("/proc/self/clear_refs").write_text("5")
     times = []
     for _ in range(1 + steps):
         start = time.perf_counter()

@@ -1,8 +1,8 @@
 """The temporaries of a distilgpt2 training step, as the compiler reports them, without and with a memory budget.
 
-    python benchmarks/torch_budget.py [--batch N] [--length N]
+    python benchmarks/torch_budget.py [--batch N] [--length N] [--temporaries MIB ...]
 
-The budget leaves room for half of the temporaries that the step needs without one. The model is unchanged.
+Each budget leaves that many MiB beside the parameters and results. The model is unchanged.
 """
 
 import argparse
@@ -40,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--length", type=int, default=1024)
+    parser.add_argument("--temporaries", type=int, nargs="+", default=[1600, 400, 200], metavar="MIB")
     options = parser.parse_args()
     torch.manual_seed(0)
     step = distilgpt2(load_system("lazyhlo"), options.batch, options.length)
@@ -48,11 +49,12 @@ def main() -> None:
     plain, seconds = compile_and_run(step)
     temporaries = plain.temp_size_in_bytes
     print(f"| none | {peak(plain) / MIB:.0f} | {temporaries / MIB:.0f} | 1.00 | {seconds:.1f} |", flush=True)
-    budget = peak(plain) - temporaries // 2
-    with lazyhlo.configure(memory_budget=budget):
-        fitted, seconds = compile_and_run(step)
-    sizes = (f"{size / MIB:.0f}" for size in (budget, peak(fitted), fitted.temp_size_in_bytes))
-    print("|", " | ".join(sizes), f"| {fitted.temp_size_in_bytes / temporaries:.2f} | {seconds:.1f} |")
+    for allowed in options.temporaries:
+        budget = peak(plain) - temporaries + allowed * MIB
+        with lazyhlo.configure(memory_budget=budget):
+            fitted, seconds = compile_and_run(step)
+        sizes = (f"{size / MIB:.0f}" for size in (budget, peak(fitted), fitted.temp_size_in_bytes))
+        print("|", " | ".join(sizes), f"| {fitted.temp_size_in_bytes / temporaries:.2f} | {seconds:.1f} |")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.join_branches import JoinBranches
 from lazyhlo.passes.optimize import Optimize
 from lazyhlo.passes.pipeline import as_pipeline, show_pass
-from lazyhlo.passes.planning.fitting import Fitting, progress
+from lazyhlo.passes.planning.fitting import Fitting, least_budget, progress
+from lazyhlo.passes.planning.pending import planning_for
 from lazyhlo.passes.planning.planner import Plan, Planner
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
 from lazyhlo.passes.planning.writing import replace_contents
@@ -106,7 +107,8 @@ def run_within_budget(
         return run(module, passes)
     original, errors = copy_module(module), list[BudgetError]()
     try:
-        return run(module, passes)
+        with planning_for(parse_size(fit.budget)):
+            return run(module, passes)
     except BudgetError as error:
         errors.append(error)
     has_loops = any(isinstance(op, ops.WhileOp) for op in walk(module))
@@ -129,16 +131,16 @@ def _fit_by_measuring(
     peak = unplanned.memory.peak_bytes if unplanned else analyse_liveness(module).peak_bytes
     flops = module_flops(module)
     account = PlanReport(budget, peak, peak, flops, flops, compilations=1)
-    if unplanned is None or peak > budget:
+    if unplanned is None or least_budget(module, unplanned) > budget:
         original, aliases = copy_module(module), unplanned.aliases if unplanned else expected_aliases(module)
         _prepare(module)
         fitting = Fitting(Planner(module, target(), aliases, after_split), budget, unplanned)
         best = fitting.search()
-        if best is None:
+        if best is None or best.measured is None:
             raise fitting.failure(original)
         account = replace(
             best.plan.describe(account),
-            peak_bytes=int(best.peak),
+            peak_bytes=best.measured.memory.peak_bytes,
             flops=module_flops(best.module),
             compilations=1 + len(fitting.attempts),
         )

@@ -28,7 +28,7 @@ def _free_bytes(target: Target, devices: int) -> int:
     if target.platform == "cpu":
         return free_main_memory() // devices
     local = [] if target.is_compile_only else target.first(devices)
-    figures = [each.memory_stats() for each in local if each.process_index == each.client.process_index()]
-    if not figures or not all(each and "bytes_limit" in each for each in figures):
+    figures = [each.memory_stats() or {} for each in local if each.process_index == each.client.process_index()]
+    if not figures or not all(each.get("bytes_limit") for each in figures):
         raise Error(f"the target {target.name} does not say how much memory it has free, so give the budget as a size")
     return int(min(each["bytes_limit"] - each["bytes_in_use"] for each in figures))

@@ -1,5 +1,6 @@
 """Holding plans to the compiler's figures: measure one, correct the aim by how far the model was off, plan again."""
 
+import math
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from tqdm import tqdm
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.sizes import show_size
+from lazyhlo.passes.analysis.libraries import library_bytes
 from lazyhlo.passes.analysis.liveness import analyse_liveness
 from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError, measure
 from lazyhlo.passes.planning.planner import Plan, Planner
@@ -18,6 +20,10 @@ _ATTEMPTS = 3
 _LEAST_MARGIN, _MOST_MARGIN = 0.025, 0.12
 # A plan that leaves more than this share unused is worth a second, cheaper one.
 _WORTH_ANOTHER_PLAN = 0.15
+# As a multiple of the budget.
+_MOST_REAL_MEMORY = 1.1
+# A process's resident memory moves by this much from one run to the next.
+_NEGLIGIBLE_BYTES = 2**22
 
 
 class Attempt(NamedTuple):
@@ -26,10 +32,14 @@ class Attempt(NamedTuple):
     module: ModuleOp
     measured: Measurement | None
     """None if the compiler refused the module as too large for the device."""
+    peak: float
+    """The least budget that it meets."""
 
-    @property
-    def peak(self) -> float:
-        return self.measured.memory.peak_bytes if self.measured else float("inf")
+
+def least_budget(module: ModuleOp, measured: Measurement) -> int:
+    """The compiler's peak, or more if what libraries take beside it would pass that by over a tenth."""
+    peak, outside = measured.memory.peak_bytes, library_bytes(module)
+    return peak if outside < _NEGLIGIBLE_BYTES else max(peak, math.ceil((peak + outside) / _MOST_REAL_MEMORY))
 
 
 class Fitting:
@@ -60,16 +70,17 @@ class Fitting:
     def failure(self, original: ModuleOp) -> BudgetError:
         """The error after a search that found nothing, with the lowest peak of `original` and the smallest plan."""
         last = self.attempts[-1]
-        plan, smallest, at_peak = last.plan, last.measured, last.plan.at_peak()
-        if self.unplanned and self.unplanned.memory.peak_bytes <= last.peak:
-            smallest, at_peak = self.unplanned, analyse_liveness(original).at_peak
+        plan, smallest, peak, at_peak = last.plan, last.measured, last.peak, last.plan.at_peak()
+        if self.unplanned and (as_it_came := least_budget(original, self.unplanned)) <= peak:
+            smallest, peak, at_peak = self.unplanned, as_it_came, analyse_liveness(original).at_peak
         if smallest is None:
             hint = "; the device is too small for it"
             return BudgetError(self.budget, plan.peak_bytes, plan.fixed_bytes, at_peak, hint)
         memory = smallest.memory
         is_undonated = not memory.alias_bytes and memory.output_bytes > memory.peak_bytes / 10
         hint = "; results can reuse parameters that are donated" if is_undonated else ""
-        return BudgetError(self.budget, memory.peak_bytes, _fixed_bytes(smallest), at_peak, hint)
+        hint += "; the peak allows for the operands that a library copies" if peak > memory.peak_bytes else ""
+        return BudgetError(self.budget, int(peak), _fixed_bytes(smallest), at_peak, hint)
 
     def _attempt(self, aim: float) -> None:
         peak = self.attempts[-1].measured if self.attempts else self.unplanned
@@ -82,17 +93,19 @@ class Fitting:
                 measured = measure(module)
         except OutOfMemoryError:
             measured = None
-        self.attempts.append(Attempt(plan, aim, module, measured))
+        self.attempts.append(
+            Attempt(plan, aim, module, measured, least_budget(module, measured) if measured else math.inf)
+        )
 
     def _next_aim(self) -> float | None:
         """What to ask of the planner's model now, given how far the compiler's figure was from it."""
-        plan, aim, _, measured = self.attempts[-1]
+        plan, aim, _, measured, peak = self.attempts[-1]
         bound = plan.schedule.bound
         if len(self.attempts) > 1 and self._best():
             return None
         if measured is None:
             return plan.fixed_bytes + 0.7 * bound
-        room, used = self.budget - _fixed_bytes(measured), measured.memory.temp_bytes
+        room, used = self.budget - _fixed_bytes(measured), peak - _fixed_bytes(measured)
         if used > room:
             if plan.peak_bytes > aim:
                 return None

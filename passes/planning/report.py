@@ -101,6 +101,7 @@ class BudgetError(Error):
         self, budget: int, smallest_peak: int, fixed_bytes: int, at_peak: Sequence[LiveValue], hint: str = ""
     ) -> None:
         self.budget, self.smallest_peak, self.at_peak = budget, smallest_peak, at_peak
+        self.fixed_bytes = fixed_bytes
         head = (
             f"the program does not fit the memory budget of {show_size(budget)}: the smallest peak reached is "
             f"{show_size(smallest_peak)} ({smallest_peak} bytes), of which parameters and results take "

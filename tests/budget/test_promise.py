@@ -211,3 +211,16 @@ def test_a_pure_custom_call_is_repeated_but_a_callback_is_not():
     assert str(after("fit-memory{budget=66kB}", skip_over(solve))).count("@lapack_strsm_ffi") == 2
     with pytest.raises(BudgetError):
         after("fit-memory{budget=66kB}", skip_over(solve.replace("lapack_strsm_ffi", "xla_ffi_python_cpu_callback")))
+
+
+def test_what_a_library_copies_counts_against_the_budget():
+    text = """lazy.graph @main(%x: tensor<256x8xf32>, %y: tensor<256x8192xf32>) {
+      %z = lazy.dot_general %x, %y {lhs_contracting_dimensions = [0], rhs_contracting_dimensions = [0]}
+      lazy.return %z
+    }"""
+    graph = lazyhlo.parse(text)
+    peak = lazyhlo.compile(graph, "plain").memory.peak_bytes
+    with pytest.raises(BudgetError, match="a library copies") as raised:
+        lazyhlo.compile(graph, "plain", memory_budget=peak)
+    assert raised.value.smallest_peak > 1.5 * peak
+    assert lazyhlo.compile(graph, "plain", memory_budget=raised.value.smallest_peak).plan.peak_bytes == peak

@@ -15,7 +15,9 @@ import lazyhlo
 from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import type_of
+from lazyhlo.passes.planning.pending import planning_for
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
+from lazyhlo.passes.rewrites.pieces import run_in_pieces
 from lazyhlo.runtime import budgets
 
 
@@ -245,3 +247,22 @@ def test_auto_is_what_the_device_has_free(long_attention, monkeypatch):
     monkeypatch.setattr(budgets, "free_main_memory", lambda: 0)
     with lazyhlo.configure(memory_budget="auto"), pytest.raises(BudgetError):
         np.asarray(lazyhlo.asarray(arguments[0]) + 1)
+
+
+def test_pieces_are_used_without_a_budget_only_where_they_save_time():
+    def similarities(x, y):
+        return jnp.exp(x @ y.T).sum(1)
+
+    def repeated_products(x, y):
+        scores = x @ y.T
+        return (scores / scores.sum(0) / scores.sum()).max(1)
+
+    def regions(function, *shape):
+        operand = jax.ShapeDtypeStruct(shape, np.float32)
+        return run_in_pieces(after("inline,plain", stablehlo_of(function, operand, operand)))
+
+    assert regions(similarities, 8192, 16) == 1
+    with planning_for(10**7):
+        assert regions(similarities, 8192, 16) == 0
+    assert regions(similarities, 1024, 16) == 0
+    assert regions(repeated_products, 4096, 4096) == 0

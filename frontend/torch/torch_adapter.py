@@ -75,6 +75,11 @@ def cpu_kernel(op: Op) -> Callable[..., Any]:
     return lambda *args, **kwargs: redispatch(keys, *args, **kwargs)
 
 
+def may_be_differentiated() -> bool:
+    """Whether autograd is on, or is off only inside the `forward` of an `autograd.Function`, as of a compiled graph."""
+    return bool(torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()))
+
+
 def without_autocast() -> Any:
     return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1))
 

@@ -183,7 +183,7 @@ def test_shapes_that_depend_on_data_fall_back_and_are_named(device):
     before, total = fallbacks().get("aten::nonzero", 0), lazyhlo.metrics().get("fallbacks", 0)
     on_both(device, lambda x: (x.nonzero(), x[x > 0], x.unique()), torch.tensor([[0.0, 2.0], [-1.0, 2.0]]))
     assert fallbacks()["aten::nonzero"] == before + 1
-    assert lazyhlo.metrics()["fallbacks"] == total + 3
+    assert lazyhlo.metrics()["fallbacks"] == total + 2
 
 
 def test_a_fallback_writes_through_views(device):

@@ -98,7 +98,10 @@ def test_ctc_loss(device, end_to_end, zero_infinity):
 
 
 def test_a_fallback_accepts_half_types_that_cpu_lacks(device):
-    x, target = torch.randn(2, 3).half(), torch.tensor([[1, -1, 0], [2, 0, -1]])
-    actual = F.multi_margin_loss(x.to(device).requires_grad_(), target[:, 0].to(device))
-    actual.backward()
-    torch.testing.assert_close(actual.cpu(), F.multi_margin_loss(x.float(), target[:, 0]).half(), rtol=0.01, atol=0.01)
+    x, target = torch.randn(2, 3).half(), torch.tensor([1, 2])
+    with pytest.raises(RuntimeError, match="Half"):
+        torch.ops.aten.multi_margin_loss_backward(x[0, 0], x, target, 1, 1)
+    actual, expected = x.to(device).requires_grad_(), x.float().requires_grad_()
+    for each in (actual, expected):
+        F.multi_margin_loss(each, target.to(each.device)).backward()
+    torch.testing.assert_close(actual.grad.cpu(), expected.grad.half())

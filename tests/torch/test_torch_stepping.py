@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import lazyhlo
 import lazyhlo.torch
@@ -109,6 +110,18 @@ def test_an_evaluation_takes_one_step_a_batch(device, model, place):
 
     assert counted(body) == (0, 2)
     assert total.item() == 15 + 6 * 70
+
+
+def test_labels_that_arrive_after_a_custom_forward_leave_the_step_whole(device, model):
+    def forward(x):
+        x = x @ x
+        for _ in range(70):
+            x = x + 1
+        return x
+
+    y = checkpoint(forward, torch.eye(2).to(device).requires_grad_(), use_reentrant=True)
+    torch.ones(2).to(device)
+    assert y.untyped_storage().node.value is None
 
 
 def test_an_optimiser_on_cpu_ends_no_step(device, model):

@@ -229,8 +229,9 @@ def eigh(a: Array, triangle: str, with_vectors: bool) -> tuple[Array, Array]:
 
 @rule("_linalg_svd", cast=Cast.NONE, checks_itself=True)
 def svd(a: Array, full: bool, with_vectors: bool, driver: str | None) -> tuple[Array, ...]:
-    """As on CUDA, it takes a `driver`, and gives NaN for a matrix that is not finite."""
+    """As on CUDA, it accepts a `driver`."""
     _require_matrices(a)
+    require(jnp.isfinite(a), "the input matrix contained non-finite values", FactorisationError)
     if with_vectors:
         return tuple(lax.linalg.svd(a, full_matrices=full))
     return jnp.zeros(0, a.dtype), lax.linalg.svd(a, full_matrices=False, compute_uv=False), jnp.zeros(0, a.dtype)

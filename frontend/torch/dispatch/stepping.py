@@ -18,7 +18,7 @@ from weakref import WeakSet, ref
 
 import torch
 
-from lazyhlo.frontend.torch.torch_adapter import DEVICE
+from lazyhlo.frontend.torch.torch_adapter import DEVICE, may_be_differentiated
 from lazyhlo.runtime.lazy import pacing
 from lazyhlo.runtime.lazy.configuration import current_settings
 from lazyhlo.runtime.lazy.fragments import Fragment
@@ -82,7 +82,7 @@ def record_product(fragment: Fragment, operands: Sequence[Node]) -> list[Node]:
     if not step.products:
         step.first_weights.update(node for node in operands if isinstance(node.origin, Buffer))
     step.products.add(fragment)
-    step.trains |= torch.is_grad_enabled() or bool(_thread.backward_passes)
+    step.trains |= bool(_thread.backward_passes) or may_be_differentiated()
     return results
 
 

@@ -37,8 +37,9 @@ def to_int8(w: Any, squares: Any) -> Any:
     return jnp.round(w * boost / scale).astype(jnp.int8), scale, 1 / jnp.asarray(boost)
 
 
-def report(label: str, graph: Any, weights: Any, tokens: Any) -> None:
-    run, inputs = lazyhlo.compile(graph), [*jax.device_put(weights), tokens.numpy()]
+def report(label: str, graph: Any, state: Any, tokens: Any) -> None:
+    prepare, run = map(lazyhlo.compile, ex.split_once(graph, "model"))
+    inputs = [*(weights := prepare(*state)), tokens.numpy()]
     seconds = min(timeit.repeat(lambda: jax.block_until_ready(run(*inputs)), number=1))
     loss = -jax.nn.log_softmax(run(*inputs)[0][0, :-1])[jnp.arange(tokens.shape[1] - 1), inputs[-1][0, 1:]].mean()
     size, peak = sum(each.nbytes for each in weights), run.memory.peak_bytes
@@ -50,9 +51,8 @@ def compare(model: Any, calibration: Any, tokens: Any, kept: list[str]) -> None:
     watching = ex.apply_passes(graph, [watch_inputs])
     names = [port.name for port in ex.graph_of(watching).signature.results]
     squares = dict(zip(names, lazyhlo.compile(watching)(*state, calibration.numpy()), strict=False))
-    prepare, small = ex.split_once(ex.apply_passes(graph, [quantise(squares=squares, kept=kept)]), "model")
     report("f32", graph, state, tokens)
-    report("int8", small, lazyhlo.compile(prepare)(*state), tokens)
+    report("int8", ex.apply_passes(graph, [quantise(squares=squares, kept=kept)]), state, tokens)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,9 @@ def to_jax(source: Callable[..., Any] | ModuleOp, passes: PipelineLike = None) -
             return source(*arguments, **keywords)
         leaves, tree = jax.tree.flatten((arguments, keywords))
         static = tuple((None, None) if _is_array(leaf) else (type(leaf), leaf) for leaf in leaves)
+        for _, value in static:
+            if not isinstance(value, Hashable):
+                raise Error(f"{excerpt(repr(value))} is no array, so it is part of the signature and needs a hash")
         return rewritten(tree, static, current_settings().key, list(filter(_is_array, leaves)))
 
     return function

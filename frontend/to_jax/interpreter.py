@@ -12,13 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
 from lazyhlo.frontend.to_jax import lax_forms
-from lazyhlo.frontend.to_jax.embedding import call_embedded
+from lazyhlo.frontend.to_jax.embedding import call_embedded, materialize
 from lazyhlo.ir import ops
 from lazyhlo.ir.decomposition import decomposed
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of, symbols_used
 from lazyhlo.ir.op import LazyOp, tensor_of, touches_token
+from lazyhlo.ir.ops.elementwise import ElementwiseOp
 from lazyhlo.ir.types import Tensor
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of, scope_at
 from lazyhlo.passes.analysis.callbacks import is_jax_callback
@@ -26,6 +27,8 @@ from lazyhlo.passes.analysis.cost import counter_of, is_invariant
 from lazyhlo.passes.analysis.tasks import reads_of
 from lazyhlo.passes.framework.matching import is_all, made_by
 
+# XLA hands no smaller reduction to its CPU library.
+_LEAST_LIBRARY_ELEMENTS = 4096
 # Gives what JAX itself does for an op, if that is known.
 Originals = Callable[[LazyOp], Callable[..., Sequence[Any]] | None]
 
@@ -76,6 +79,8 @@ class Interpreter:
             case ops.CaseOp():
                 return lax.switch(jnp.where(operands[0] < 0, len(bodies) - 1, operands[0]), bodies)
             case ops.ReduceOp() | ops.ReduceWindowOp():
+                pairs = zip(operands_of(op), operands, strict=True)
+                operands = [materialize(x) if _tempts_the_library(value) else x for value, x in pairs]
                 return lax_forms.reduction(op, operands, *bodies)
             case ops.MapOp():
                 return jnp.vectorize(lambda *scalars: bodies[0](*scalars)[0])(*operands)
@@ -135,6 +140,23 @@ class Interpreter:
         while missing := set().union(*map(symbols_used, held.values())) & self.functions.keys() - held.keys():
             held |= {each: copy_op(self.functions[each], {}) for each in sorted(missing)}
         return call_embedded(Module.of(held.values()), self.read(read), name, position_of(op))
+
+
+def _tempts_the_library(value: SSAValue) -> bool:
+    """Whether a reduction of `value` would draw a product, and the arithmetic round it, into one call of XLA's library.
+
+    That runs several times slower. lazyhlo turns it off by an option, which cannot be set inside the user's `jax.jit`.
+    """
+    if tensor_of(value).size < _LEAST_LIBRARY_ELEMENTS or jax.default_backend() != "cpu":
+        return False
+    pending = [value]
+    while pending:
+        op: Any = (value := pending.pop()).owner
+        if value.has_one_use() and not isinstance(op, ops.MaterializeOp):
+            if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp):
+                return True
+            pending += op.operands if isinstance(op, ElementwiseOp | ops.ReshapeOp | ops.TransposeOp) else ()
+    return False
 
 
 def _logit_of(op: ops.DivideOp) -> SSAValue | None:

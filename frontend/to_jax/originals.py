@@ -29,6 +29,7 @@ _WITHOUT_BODY = frozenset(
     for names in (
         "pure_callback io_callback debug_callback debug_print ffi_call pallas_call custom_partitioning",
         "shard_map sharding_constraint reshard device_put",
+        "psum pmax pmin ppermute all_gather all_to_all reduce_scatter axis_index psum_invariant pvary pbroadcast",
         "cholesky cholesky_update eig eigh geqrf hessenberg householder_product lu qr schur svd triangular_solve",
         "tridiagonal tridiagonal_solve custom_linear_solve linear_call",
         "cumprod cummax cummin cumlogsumexp select_and_gather_add approx_top_k ragged_dot_general",

@@ -13,7 +13,7 @@ def test_int8_weights_take_a_quarter_of_the_bytes(capsys):
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=64, n_positions=8, n_embd=128, n_layer=1, n_head=2)
     model, tokens = transformers.GPT2LMHeadModel(config), torch.randint(64, (2, 1, 8))
-    runpy.run_path(EXAMPLES / "int8_weights.py")["compare"](model, *tokens, ["lm_head"])
+    runpy.run_path(EXAMPLES / "int8_weights.py")["compare"](model, *tokens, ["wte", "lm_head"])
     lines = re.findall(r"loss (\S+), weights (\d+) bytes", re.sub(r",(?=\d)", "", capsys.readouterr().out))
     (wide_loss, wide_bytes), (loss, size) = np.array(lines, float)
     assert len((EXAMPLES / "int8_weights.py").read_text().splitlines()) <= 60

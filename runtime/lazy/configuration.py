@@ -80,6 +80,11 @@ class Settings:
         """Equal while these settings and JAX's give the same executables, but for what outside passes read."""
         return self._own_key, self._place()[1], compile_settings()
 
+    @property
+    def are_defaults(self) -> bool:
+        """Whether they give the executables that a program gets which never calls `configure`."""
+        return self._own_key == DEFAULTS._own_key
+
     @cached_property
     def _own_key(self) -> Hashable:
         """The part of `key` that these settings give. It is a frozenset because one remembers its hash."""

@@ -111,7 +111,7 @@ def _handle_failure(
 
 def _may_be_mended(error: BaseException, settings: Settings) -> bool:
     """Whether a step did not compile under settings that the user has chosen."""
-    return not isinstance(error, RunError) and settings.key != DEFAULTS.key
+    return not isinstance(error, RunError) and not settings.are_defaults
 
 
 def _skip_failed_updates(tape: Tape, wanted: list[Node], settings: Settings) -> None:

@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.dimensions import Axes, DimensionRule, Index, Role
 from lazyhlo.ir.op import LazyOp, tensor_of
+from lazyhlo.ir.ops.reduction import combiner_of
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import operands_of
 from lazyhlo.passes.analysis.tasks import ModuleFacts, can_repeat, reads_of
@@ -164,8 +165,11 @@ def _cut_of(step: Step, axes: Axes) -> Cut | None:
 def _is_cuttable(op: LazyOp, index: Index, rule: Any) -> bool:
     if not index.can_cut or not 1 < index.size < 2**31:
         return False
+    if index.role is Role.REDUCED and isinstance(op, ops.ScatterOp):
+        # Pieces reorder the updates, and of two that overwrite one place the last must still win.
+        return bool(op.unique_indices or combiner_of(op.regions[0]))
     if index.role is Role.REDUCED:
-        return isinstance(op, ops.ReduceOp | ops.ScatterOp) or rule.combiner is ops.AddOp
+        return isinstance(op, ops.ReduceOp) or rule.combiner is ops.AddOp
     is_in_all = all(any(index in indices for indices in axes) for axes in rule.results)
     return is_in_all and (index.role is Role.MAPPED or isinstance(op, ops.IotaOp))
 

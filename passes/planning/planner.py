@@ -37,6 +37,8 @@ _OFFLOADED_SHARES = (0.2, 0.4, 0.67, 1.0)
 _LEAST_SPLIT = 2**16
 # Splitting is tried beside a plan that fits, if that plan is slower than its form by more than this factor.
 _SLOW = 1.2
+# It is then tried only on values of this share of the room, since a search among all the others takes long.
+_LEAST_SHARE = 1 / 8
 # Smaller pieces are tried as long as they bring the peak down to this share.
 _PROGRESS = 0.9
 # A form whose largest task leaves less than this share of the room would have to recompute nearly everything.
@@ -173,7 +175,9 @@ class Planner:
             if is_good(plans[0]):
                 return plans[0]
         misses = 0
-        for form in self._forms_by_splits(whole, budget):
+        fits = bool(plans) and plans[0].peak_bytes <= budget
+        least = _LEAST_SHARE * (budget - whole.scheduler.fixed_bytes) if fits else 0
+        for form in self._forms_by_splits(whole, budget, max(least, _LEAST_SPLIT)):
             best = min(plans, key=rank, default=None)
             if best and best.peak_bytes <= budget and best.seconds <= form.seconds:
                 break
@@ -187,13 +191,13 @@ class Planner:
             plans.append(whole.plan(budget))
         return min(plans or [whole.plan(budget)], key=rank)
 
-    def _forms_by_splits(self, whole: Form, budget: float) -> Iterator[Form]:
+    def _forms_by_splits(self, whole: Form, budget: float, least: float) -> Iterator[Form]:
         """The forms of `whole` that may fit, with smaller and smaller pieces. Failing those, the nearest two."""
         room, heaviest = budget - whole.scheduler.fixed_bytes, whole.scheduler.heaviest()
         # Powers of two, so that attempts with different aims share their forms.
         above = 2 ** (int(min(room, heaviest - 1) if room > 0 else heaviest // 4).bit_length() - 1)
         too_large, lowest, stalls = [], whole.floor, 0
-        while above >= _LEAST_SPLIT and stalls < 2:
+        while above >= least and stalls < 2:
             form = self._split_form(whole, above)
             if form.regions and form.floor <= budget - _LEAST_SLACK * max(room, 0):
                 too_large, stalls = [], 0

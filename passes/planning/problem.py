@@ -12,6 +12,8 @@ from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.passes.planning.ordering import frugal_order
 
 HOST = "pinned_host"
+# Code of unknown cost is priced like a large product, so that it is among the last to be recomputed.
+_UNKNOWN_FLOPS_PER_BYTE = 100
 
 
 @dataclass(eq=False)
@@ -40,6 +42,9 @@ class Problem:
         pairs = [(numbers[old], numbers[new]) for old, new in aliases.items() if old in numbers and new in numbers]
         self.overwritten_by = {old: new for old, new in pairs if graph.producers[new]}
         self.costs = {task: task.flops + target.flops_per_byte * self._traffic(task) for task in graph.tasks}
+        for task in graph.tasks:
+            if isinstance(task.ops[-1], ops.CustomCallOp) and not task.flops:
+                self.costs[task] += _UNKNOWN_FLOPS_PER_BYTE * self._traffic(task)
         self.total_cost = sum(self.costs.values())
         for task in filter(is_transfer, graph.tasks):
             self.costs[task] = (target.flops_per_host_byte or 0) * self.bytes[task.outputs[0]]

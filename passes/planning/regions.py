@@ -70,22 +70,22 @@ class Regions:
         self.virtual: set[SSAValue] = set()
         self._obstacles: dict[Piece, frozenset[SSAValue]] = {}
         self._cut_counts = Counter[SSAValue]()
+        self._closed = {op for op in ops_of(block) if op.regions and set(reads_of(op)) == set(operands_of(op))}
+        """The ops whose regions read nothing from outside, and so need not be searched again."""
         self._find_large_values()
 
     def __iter__(self) -> Iterator[Region]:
-        repeats, settled = Counter[LazyOp](), set[LazyOp]()
-        while sinks := [op for op in ops_of(self.block) if op not in settled and self._is_sink(op)]:
-            region = self._best_region(sinks)
-            if region is None:
-                settled.add(sinks[0])
-                continue
-            order = ops_of(self.block)
-            yield region
-            made = {step.op for step in region.steps}
-            settled.update(set(ops_of(self.block)).difference(order))
-            repeats.update(made)
-            worn = {value for op in made if repeats[op] >= _MOST_REPEATS for value in op.results} - self.generated
-            self.virtual -= worn
+        repeats, waiting = Counter[LazyOp](), set(filter(self._is_sink, ops_of(self.block)))
+        while sinks := [op for op in ops_of(self.block) if op in waiting]:
+            waiting.remove(sinks[0])
+            if region := self._best_region(sinks):
+                yield region
+                made = {step.op for step in region.steps}
+                repeats.update(made)
+                worn = [op for op in made if repeats[op] >= _MOST_REPEATS and self.generated.isdisjoint(op.results)]
+                if not self.virtual.isdisjoint(results := [value for op in worn for value in op.results]):
+                    self.virtual.difference_update(results)
+                    waiting = {op for op in (*waiting, *worn) if op.parent and self._is_sink(op)}
 
     def describe(self, region: Region, length: int) -> SplitRegion:
         """`region` by its largest value, when it is cut into pieces of `length`."""
@@ -191,7 +191,7 @@ class Regions:
         last_effect = 0
         while op is not related[-1]:
             mask = bits.get(op, 0)
-            for value in reads_of(op):
+            for value in operands_of(op) if op in self._closed else reads_of(op):
                 mask |= after.get(value, 0)
             if op in self.facts.effects:
                 mask = last_effect = mask | last_effect

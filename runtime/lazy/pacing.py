@@ -60,7 +60,11 @@ def _compute_in_pieces(tape: Tape, loop: LoopFinder) -> None:
     """Compute the tape in pieces that are alike, so that one compilation serves all. The last stays pending."""
     _cuts(tape, loop)
     loop.rewind()
-    cuts = _cuts(tape, loop)
+    end_steps_at(tape, _cuts(tape, loop))
+
+
+def end_steps_at(tape: Tape, cuts: list[int]) -> None:
+    """End a step before each of these entries of the tape. What follows the last stays pending."""
     entries, effects = tape.take(), tape.take_effects()
     done = 0
     try:

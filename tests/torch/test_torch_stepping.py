@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import lazyhlo
 import lazyhlo.torch
+from lazyhlo.runtime.lazy import steps
 
 pytestmark = pytest.mark.usefixtures("no_fallback")
 
@@ -110,6 +111,25 @@ def test_an_evaluation_takes_one_step_a_batch(device, model, place):
 
     assert counted(body) == (0, 2)
     assert total.item() == 15 + 6 * 70
+
+
+def test_results_that_grow_do_not_recompile_a_large_model(device, model, monkeypatch):
+    weight, results, compiled = (2 * torch.eye(2)).to(device), torch.zeros(0, 2).to(device), []
+    compile_step = steps.CompiledStep
+
+    def noting(structure, *rest):
+        compiled.append({origin.name for origin in structure.origins})
+        return compile_step(structure, *rest)
+
+    monkeypatch.setattr(steps, "CompiledStep", noting)
+    with torch.no_grad():
+        for trip in range(4):
+            x = torch.full((1, 2), float(trip)).to(device) + len(results)
+            for _ in range(32):
+                x = (x @ weight) * 0.5
+            results = torch.cat([results, x])
+        assert results[:, 0].tolist() == [0, 2, 4, 6]
+    assert sum("aten::mm" in names for names in compiled) == 1
 
 
 def test_labels_that_arrive_after_a_custom_forward_leave_the_step_whole(device, model):

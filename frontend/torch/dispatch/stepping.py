@@ -27,6 +27,9 @@ from lazyhlo.runtime.lazy.recording import put_all_on_tape
 from lazyhlo.runtime.lazy.steps import mark_step
 from lazyhlo.runtime.lazy.tape import THREAD
 
+# A forward pass of two transformer layers, which takes about a second to compile.
+_MANY_PRODUCTS = 16
+
 
 class _Step:
     """What a thread has recorded since its last step ended."""
@@ -36,7 +39,9 @@ class _Step:
         self.first_entry: ref[Node] | None = None
         self.products: set[Origin] = set()
         self.first_weights = WeakSet[Node]()
-        self.trains = self.is_complete = False
+        # How many products there are, and the entries of the tape from the first of them to the last.
+        self.count = self.start = self.stop = 0
+        self.trains = self.updates = self.is_complete = False
 
 
 class _Thread(threading.local):
@@ -65,6 +70,16 @@ def _has_evaluated(step: _Step) -> bool:
     return bool(step.products) and not step.trains and len(THREAD.tape.entries) >= pacing.MIN_AUTO_STEP_OPS
 
 
+def _end(step: _Step) -> None:
+    """End the step. A large model runs apart from the bookkeeping around it, which varies and would recompile it.
+
+    An example is `Trainer`'s evaluation, which joins each batch's results to all the earlier ones.
+    """
+    if step.count >= _MANY_PRODUCTS and not step.updates:
+        pacing.end_steps_at(THREAD.tape, [step.start] if step.trains else [step.start, step.stop])
+    mark_step()
+
+
 def sync() -> None:
     _thread.syncs, _thread.last_optimizer = True, 0
     mark_step()
@@ -76,10 +91,12 @@ def record_product(fragment: Fragment, operands: Sequence[Node]) -> list[Node]:
     if not _thread.backward_passes and (
         step.is_complete or (_has_evaluated(step) and any(node in step.first_weights for node in operands))
     ):
-        mark_step()
+        _end(step)
     results = put_all_on_tape(fragment, operands)
     step = _step()
+    step.count, step.stop = step.count + 1, len(THREAD.tape.entries)
     if not step.products:
+        step.start = step.stop - len(results) - (not fragment.is_simple)
         step.first_weights.update(node for node in operands if isinstance(node.origin, Buffer))
     step.products.add(fragment)
     step.trains |= bool(_thread.backward_passes) or may_be_differentiated()
@@ -89,7 +106,7 @@ def record_product(fragment: Fragment, operands: Sequence[Node]) -> list[Node]:
 def before_batch() -> None:
     step = _step()
     if not _thread.backward_passes and (step.is_complete or _has_evaluated(step)):
-        mark_step()
+        _end(step)
 
 
 def before_read(node: Node) -> None:
@@ -99,7 +116,7 @@ def before_read(node: Node) -> None:
     # Ending a step between its forward and backward passes stores the activations that a budget is there to avoid.
     may_split = not step.trains or current_settings().memory_budget is None
     if step.is_complete or (may_split and step.products and _needs_product(node, step)):
-        mark_step()
+        _end(step)
 
 
 def _needs_product(node: Node, step: _Step) -> bool:
@@ -141,7 +158,8 @@ def after_optimizer(optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:
     if torch.compiler.is_compiling() or _thread.backward_passes or not THREAD.tape.entries:
         return
     if any(x.device == DEVICE for group in optimizer.param_groups for x in group["params"]):
-        _step().is_complete = True
+        step = _step()
+        step.is_complete = step.updates = True
         if not _thread.syncs:
             pacing.end_before_next_op()
         _thread.last_optimizer = id(optimizer)

@@ -1,5 +1,6 @@
 """The questions that a rule asks about the ops around its own."""
 
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +26,11 @@ def made_by(value: SSAValue, record: type[_Op]) -> _Op | None:
 
 def users_of(value: SSAValue) -> list[Any]:
     return list(dict.fromkeys(use.operation for use in value.uses))
+
+
+def has_more_uses(value: SSAValue, limit: int) -> bool:
+    """A rule that each user of a value tries, and that looks at all the others, asks this first to stay linear."""
+    return next(islice(value.uses, limit, None), None) is not None
 
 
 def only_user(value: SSAValue, record: type[_Op]) -> _Op | None:

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
-from lazyhlo.passes.framework.matching import combiner_of, has_note, made_by, note, users_of
+from lazyhlo.passes.framework.matching import combiner_of, has_more_uses, has_note, made_by, note, users_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites.costs import seconds_to_multiply
 from lazyhlo.passes.rewrites.factors import Factor, contract, factors_of, is_plain, result_labels
@@ -20,6 +20,8 @@ family = Family()
 
 # Smaller gains are not worth another kernel to compile.
 _LEAST_GAIN, _LEAST_SECONDS = 2, 5e-5
+# Each part of a product reads the other operand again.
+_MOST_PARTS = 8
 _FALLBACK = "fallback"
 # Labels that no dimension of a product has.
 _ROW, _INNER = 1000, 2000
@@ -63,7 +65,7 @@ def _unless_special(build: Build, fast: SSAValue, written: list[Any]) -> SSAValu
 def slice_before_product(op: ops.SliceOp, build: Build) -> SSAValue | None:
     """If only a small part of a product is read, or its parts are scattered, each is the product of slices."""
     product = made_by(op.operand, ops.DotGeneralOp)
-    if not product or product.parent is not op.parent:
+    if not product or product.parent is not op.parent or has_more_uses(op.operand, _MOST_PARTS):
         return None
     users = users_of(op.operand)
     if not all(isinstance(user, ops.SliceOp) for user in users):
@@ -85,9 +87,9 @@ def multiply_gathered_parts(op: ops.DotGeneralOp, build: Build) -> SSAValue | No
     """A product with a concatenation is taken part by part, if a part repeats the rows of a smaller value."""
     for factor, other in _either_way(op):
         joined = made_by(factor.value, ops.ConcatenateOp)
-        if not joined or not any(
-            (rows := Rows.gathered(part)) and rows.repeats >= _LEAST_GAIN for part in joined.operands
-        ):
+        if not joined or len(joined.operands) > _MOST_PARTS:
+            continue
+        if not any((rows := Rows.gathered(part)) and rows.repeats >= _LEAST_GAIN for part in joined.operands):
             continue
         label, start, results = factor.labels[joined.dimension], 0, []
         if not _is_worth(_multiplications(factor, other), 0):
@@ -140,6 +142,8 @@ def multiply_after_scatter(op: ops.ScatterOp, build: Build) -> SSAValue | None:
     rows, updates = Rows.scattered(op), op.operands[-1]
     product = made_by(updates, ops.DotGeneralOp)
     if not rows or not product or not updates.has_one_use() or combiner_of(op.regions[0]) is not ops.AddOp:
+        return None
+    if product.parent is not op.parent:
         return None
     picked, within = rows.split(result_labels(product))
     for factor, other in _either_way(product):

@@ -8,7 +8,8 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import LazyOp, tensor_of
-from lazyhlo.passes.framework.building import Build
+from lazyhlo.ir.ops.elementwise import ElementwiseOp
+from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.rules import Family
 
 family = Family()
@@ -87,7 +88,10 @@ def shrink_splat(op: ops.ConstantOp, build: Build) -> SSAValue | None:
 
 
 def value_of(value: SSAValue, given: Mapping[SSAValue, Array] | None = None) -> Array | None:
-    """The elements of a small value that depends on nothing but constants and the `given` values."""
+    """The elements of a small value that depends on nothing but constants and the `given` values.
+
+    A scalar may be given as a vector of cases. The answer then has one for each, if only scalars are on the way.
+    """
     return _evaluate(value, dict(given or {}), _MOST_DEPTH)
 
 
@@ -97,10 +101,21 @@ def _evaluate(value: SSAValue, known: dict[SSAValue, Any], depth: int) -> Array 
         evaluator = _EVALUATORS.get(type(op)) or _GENERATORS.get(type(op))
         if not evaluator or not depth or (type_ := tensor_of(value)).size > _MOST_ELEMENTS:
             return None
+        if max(type_.shape, default=0) > _MOST_ELEMENTS:
+            return None
         operands = [_evaluate(operand, known, depth - 1) for operand in op.operands]
         known[value] = None
-        if type_.dtype in _NATIVE and not any(operand is None for operand in operands):
+        is_known = not any(operand is None for operand in operands)
+        if is_known and type_.dtype in _NATIVE and (_is_on_scalars(op) or _have_their_shapes(op, operands)):
             with np.errstate(all="ignore"):
                 result = evaluator(op, *operands)
                 known[value] = None if result is None else np.asarray(result).astype(dtypes.NUMPY[type_.dtype])
     return known[value]
+
+
+def _is_on_scalars(op: LazyOp) -> bool:
+    return isinstance(op, ElementwiseOp) and not tensor_of(op.result).rank
+
+
+def _have_their_shapes(op: LazyOp, operands: list[Any]) -> bool:
+    return all(array.shape == shape_of(value) for array, value in zip(operands, op.operands, strict=True))

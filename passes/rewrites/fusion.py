@@ -29,6 +29,8 @@ _MOST_READS = 1.5
 # Computing a small value again is cheap, until a chain of stencils has multiplied its reads by this much.
 _MOST_SMALL_READS = 8
 _MOST_REPEATED_OPS = 12
+# Without a limit, a long sum would hold all earlier terms at each of its steps.
+_MOST_COUNTED_OPS = 64
 
 
 def _materialize(value: Any) -> None:
@@ -156,18 +158,19 @@ def store_shared_work(module: ModuleOp) -> int:
         fusible = _fusible_ops(block)
         forks = _forks(fusible)
         # For each value, the ops that would be repeated with it. XLA stores a dear op that several kernels read.
-        repeated: dict[SSAValue, frozenset[Any]] = {}
+        repeated: dict[SSAValue, list[Any]] = {}
         found = []
         for op in fusible:
-            work = frozenset[Any]().union(*(repeated.get(operand, ()) for operand in op.operands))
+            earlier = dict.fromkeys(each for operand in op.operands for each in repeated.get(operand, ()))
+            work = list(earlier)[:_MOST_COUNTED_OPS]
             if isinstance(op, ElementwiseOp | ops.GatherOp | ops.PadOp) and len(work) <= _MOST_REPEATED_OPS:
-                work |= {op}
+                work.append(op)
             if op not in forks:
                 repeated[op.result] = work
             elif not isinstance(op, (*GENERATING, *DEAR)) and _is_cheaper_stored(op, work):
                 found.append(op.result)
             elif not isinstance(op, DEAR):
-                repeated[op.result] = frozenset(each for each in work if not isinstance(each, DEAR))
+                repeated[op.result] = [each for each in work if not isinstance(each, DEAR)]
         return found
 
     return _everywhere(module, find)
@@ -186,7 +189,7 @@ def _forks(fusible: list[Any]) -> set[Operation]:
     return set(fusible) - kernels.keys()
 
 
-def _is_cheaper_stored(op: Any, work: frozenset[Any]) -> bool:
+def _is_cheaper_stored(op: Any, work: list[Any]) -> bool:
     """Whether the work is long, or a broadcast repeats it, or XLA would store as much of its dear ops anyway."""
     nbytes = tensor_of(op.result).nbytes
     is_spread = any(isinstance(user, ops.BroadcastInDimOp) for user in users_of(op.result))

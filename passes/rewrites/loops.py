@@ -84,13 +84,17 @@ def unroll_small_loop(op: ops.WhileOp, build: Build) -> Sequence[SSAValue] | Non
 @family.rule(ops.WhileOp)
 def hoist_invariants(op: ops.WhileOp, build: Build) -> tuple[()] | None:
     """Work that depends on no variable of a loop is done once before it, unless its result is large and cheap."""
-    staying: dict[SSAValue, LazyOp] = {}
+    staying: dict[SSAValue, tuple[int, LazyOp]] = {}
     copies: dict[SSAValue, SSAValue] = {}
 
     def copy_out(inner: LazyOp) -> Sequence[SSAValue]:
-        for operand in inner.operands:
-            if operand in staying and operand not in copies:
-                copy_out(staying[operand])
+        needed, waiting = set[SSAValue](), list(inner.operands)
+        while waiting:
+            if (value := waiting.pop()) in staying and value not in copies and value not in needed:
+                needed.add(value)
+                waiting += staying[value][1].operands
+        for _, earlier in sorted(map(staying.__getitem__, needed)):
+            build.copy(earlier, copies)
         return build.copy(inner, copies)
 
     for inner in ops_of(op.regions[1].block):
@@ -106,7 +110,7 @@ def hoist_invariants(op: ops.WhileOp, build: Build) -> tuple[()] | None:
             inner.result.replace_all_uses_with(*copy_out(inner))
             erase_op(inner)
         else:
-            staying[inner.result] = inner
+            staying[inner.result] = len(staying), inner
     return CHANGED if copies else None
 
 

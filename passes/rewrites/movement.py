@@ -1,17 +1,24 @@
 """Slices, pads and other moves that cancel, or that a simpler one can do."""
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
-from lazyhlo.passes.framework.matching import is_all, made_by
+from lazyhlo.passes.framework.matching import has_more_uses, is_all, made_by
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.rewrites.folding import value_of
 
 family = Family()
+
+# These keep the time linear where a value is cut into thousands of pieces, or joined from them.
+_MOST_PIECES = 64
+_PART_STARTS: WeakKeyDictionary[ops.ConcatenateOp, list[int]] = WeakKeyDictionary()
 
 
 def ranges_of(op: ops.SliceOp) -> list[range]:
@@ -66,12 +73,14 @@ def slice_one_part(op: ops.SliceOp, build: Build) -> SSAValue | None:
     if not joined or not tensor_of(op.result).size:
         return None
     kept, axis = dict(enumerate(ranges_of(op))), joined.dimension
-    for part in joined.operands:
-        wanted, size = kept[axis], shape_of(part)[axis]
-        if wanted[0] < size:
-            return build.slice(part, kept) if wanted[-1] < size else None
-        kept[axis] = range(wanted.start - size, wanted.stop - size, wanted.step)
-    return None
+    if joined not in _PART_STARTS:
+        _PART_STARTS[joined] = [0, *accumulate(shape_of(part)[axis] for part in joined.operands)]
+    starts, wanted = _PART_STARTS[joined], kept[axis]
+    place = bisect_right(starts, wanted[0]) - 1
+    if wanted[-1] >= starts[place + 1]:
+        return None
+    kept[axis] = range(wanted.start - starts[place], wanted.stop - starts[place], wanted.step)
+    return build.slice(joined.operands[place], kept)
 
 
 @family.rule(ops.SliceOp)
@@ -81,6 +90,7 @@ def slice_inside_padding(op: ops.SliceOp, build: Build) -> SSAValue | None:
     if (
         not padded
         or any(padded.interior_padding)
+        or has_more_uses(op.operand, _MOST_PIECES)
         or not all(_unpadded(use.operation, padded) for use in op.operand.uses)
     ):
         return None
@@ -140,7 +150,8 @@ def concatenate_padded_terms(op: ops.AddOp, build: Build) -> SSAValue | None:
     parts: list[SSAValue] = []
     for value in (first.operand, second.operand):
         inner = made_by(value, ops.ConcatenateOp)
-        parts += inner.operands if inner and inner.dimension == axes[0] and value.has_one_use() else [value]
+        is_open = inner and inner.dimension == axes[0] and len(inner.operands) < _MOST_PIECES and value.has_one_use()
+        parts += inner.operands if inner and is_open else [value]
     around = {axis: (low, high, 0) for axis, ((low, _), (_, high)) in enumerate(zip(*edges, strict=True))}
     return build.pad(build.concatenate(parts, axes[0]), 0, around)
 

@@ -20,15 +20,17 @@ from lazyhlo.passes.rewrites.windows import Grid, divisors, padded_for, stacked_
 _COPIES = 1.5
 # A product narrower than one vector is faster as a multiplication and a sum, which also needs no patches in memory.
 _NARROWEST_PRODUCT = 4
+# Such a sum still stores one row in this many, which is harmless up to twice the size of the input.
+_ROWS_SUMMED_AT_ONCE, _MOST_STORED_INPUTS = 8, 2
 
 
 def seconds(conv: Convolution) -> float:
     """What the cost model expects. Where no loop may make pieces, large patches are a last resort."""
-    if piece_bytes() == math.inf and _patch_bytes(conv) > MOST_PIECE_BYTES and not _is_elementwise(conv):
+    if _is_fused(conv):
+        return seconds_to_multiply(conv.flops)
+    if piece_bytes() == math.inf and _patch_bytes(conv) > MOST_PIECE_BYTES:
         return math.inf
-    return seconds_to_multiply(conv.flops) + (
-        0 if _is_elementwise(conv) else _COPIES * seconds_to_copy(_patch_bytes(conv))
-    )
+    return seconds_to_multiply(conv.flops) + _COPIES * seconds_to_copy(_patch_bytes(conv))
 
 
 def write(conv: Convolution, build: Build) -> SSAValue:
@@ -42,8 +44,17 @@ def _patch_bytes(conv: Convolution) -> int:
     return elements * dtypes.NUMPY[tensor_of(conv.op.lhs).dtype].itemsize
 
 
-def _is_elementwise(conv: Convolution) -> bool:
-    return conv.size("b" if conv.is_weight_gradient else "i") == 1 and conv.group_outputs < _NARROWEST_PRODUCT
+def _is_fused(conv: Convolution) -> bool:
+    """Whether it is a depthwise weight gradient, whose patches are multiplied and summed where they are read."""
+    is_narrow = conv.size("b") == 1 and conv.group_outputs < _NARROWEST_PRODUCT
+    return conv.is_weight_gradient and conv.groups > 1 and is_narrow
+
+
+def _needs_pieces(conv: Convolution) -> bool:
+    if not _is_fused(conv):
+        return _patch_bytes(conv) > piece_bytes()
+    room = max(piece_bytes(), _MOST_STORED_INPUTS * tensor_of(conv.op.lhs).nbytes)
+    return _patch_bytes(conv) > _ROWS_SUMMED_AT_ONCE * room
 
 
 def _forward(conv: Convolution, build: Build) -> SSAValue:
@@ -65,7 +76,7 @@ def _forward(conv: Convolution, build: Build) -> SSAValue:
 
     grids = {axis: Grid.by_taps(window) for axis, window in windows.items()}
     shape = [conv.size("b"), *(window.positions for window in conv.windows), conv.groups, conv.group_outputs]
-    if conv.taps == 1 or _patch_bytes(conv) <= piece_bytes() or _is_elementwise(conv):
+    if conv.taps == 1 or not _needs_pieces(conv):
         result = product(build, stacked_slices(build, image, grids))
     else:
         result = _in_pieces(conv, build, image, grids, shape, add_piece)
@@ -75,11 +86,10 @@ def _forward(conv: Convolution, build: Build) -> SSAValue:
 def _weight_gradient(conv: Convolution, build: Build) -> SSAValue:
     """Here the kernel's taps are the many. The image is `[group, b, f, *spatial]`, or has its groups last."""
     rank, groups, spatial = len(conv.spatial), conv.groups, conv.spatial
-    is_elementwise = _is_elementwise(conv)
     kernel = conv.kernel(build, "i", *spatial, "o")
     kernel = build.reshape(kernel, [*shape_of(kernel)[:-1], groups, conv.group_outputs])
     # Rows of the image are copied whole, unless no patches are stored at all.
-    has_groups_last = is_elementwise or conv.positions == 1
+    has_groups_last = _is_fused(conv) or conv.positions == 1
     first = 0 if has_groups_last else 2
     windows = dict(enumerate(conv.windows, first + 1))
     if has_groups_last:
@@ -98,7 +108,7 @@ def _weight_gradient(conv: Convolution, build: Build) -> SSAValue:
         return build(ops.AddOp, total, product(build, patches, build.dynamic_slice(kernel, boxes)))
 
     grids = {axis: Grid.by_positions(window) for axis, window in windows.items()}
-    if has_groups_last or _patch_bytes(conv) <= piece_bytes():
+    if conv.positions == 1 or not _needs_pieces(conv):
         result = product(build, stacked_slices(build, image, grids), kernel)
     else:
         shape = [groups, *(window.positions for window in conv.windows), conv.size("b"), conv.group_outputs]
@@ -118,22 +128,41 @@ def _in_pieces(
 
     `add_piece` takes a builder, the total of `shape`, a piece's patches, and the start and size of its images and rows.
     """
-    axis, grid = next(iter(grids.items()))
-    count, share = shape_of(image)[axis - 1], piece_bytes() / _patch_bytes(conv)
-    sizes = [(images, rows) for images in divisors(count) for rows in divisors(grid.inner)]
-    fitting = [size for size in sizes if math.prod(size) <= share * count * grid.inner]
-    images, rows = max(fitting, key=lambda size: (math.prod(size), size[1]), default=(1, 1))
-    piece = {axis - 1: Grid(1, 1, images, 1)} | grids | {axis: grid._replace(inner=rows)}
-    # A table, because XLA would fuse a division of the trip's number into each element's address.
-    table = list(itertools.product(range(0, count, images), range(0, grid.inner, rows)))
-    corners = build.constant([[image, row * grid.inner_step, *[0] * (len(grids) - 1)] for image, row in table], "i32")
-    firsts = [build.constant(column, "i32") for column in zip(*table, strict=True)]
+    axes, inners = list(grids), [grid.inner for grid in grids.values()]
+    count = shape_of(image)[axes[0] - 1]
+    images_that_fit = count * piece_bytes() / _patch_bytes(conv) * (_ROWS_SUMMED_AT_ONCE if _is_fused(conv) else 1)
+    # Where even one row is too large, as in a signal of height 1, the longest axis is cut.
+    place = 0 if images_that_fit * inners[0] >= 1 else inners.index(max(inners))
+    grid = grids[axes[place]]
+    images, rows = _piece_size(count, grid.inner, max(int(images_that_fit * grid.inner), 1))
 
-    def step(build: Build, trip: SSAValue, total: SSAValue) -> list[SSAValue]:
-        corner, *starts = (build.dynamic_slice(each, {0: (trip, 1)}) for each in (corners, *firsts))
-        patches = stacked_slices(build, image, piece, build.reshape(corner, [len(piece)]))
-        first_image, first_row = (build(ops.MaterializeOp, build.reshape(start, ())) for start in starts)
-        boxes = {0: (first_image, images), 1: (first_row, rows)}
-        return [add_piece(build, total, build.reshape(patches, shape_of(patches)[1:]), boxes)]
+    def add_pieces(total: SSAValue, first_rows: range, rows: int) -> SSAValue:
+        piece = {axes[0] - 1: Grid(1, 1, images, 1)} | grids | {axes[place]: grid._replace(inner=rows)}
+        # A table, because XLA would fuse a division of the trip's number into each element's address.
+        table = list(itertools.product(range(0, count, images), first_rows))
+        steps = [grid.inner_step * (axis == axes[place]) for axis in axes]
+        corners = build.constant([[first, *(row * step for step in steps)] for first, row in table], "i32")
+        firsts = [build.constant(column, "i32") for column in zip(*table, strict=True)]
 
-    return build.repeat(len(table), [build.full(shape, 0, tensor_of(image).dtype)], step)[0]
+        def step(build: Build, trip: SSAValue, total: SSAValue) -> list[SSAValue]:
+            corner, *starts = (build.dynamic_slice(each, {0: (trip, 1)}) for each in (corners, *firsts))
+            patches = stacked_slices(build, image, piece, build.reshape(corner, [len(piece)]))
+            first_image, first_row = (build(ops.MaterializeOp, build.reshape(start, ())) for start in starts)
+            boxes = {0: (first_image, images), 1 + place: (first_row, rows)}
+            return [add_piece(build, total, build.reshape(patches, shape_of(patches)[1:]), boxes)]
+
+        return build.repeat(len(table), [total], step)[0]
+
+    left = grid.inner % rows
+    total = add_pieces(build.full(shape, 0, tensor_of(image).dtype), range(0, grid.inner - left, rows), rows)
+    return add_pieces(total, range(grid.inner - left, grid.inner, left), left) if left else total
+
+
+def _piece_size(count: int, height: int, room: int) -> tuple[int, int]:
+    """How many images a piece has, and how many rows of each, for at most `room` rows in all.
+
+    Rows that are left over take a second kernel, so the pieces are equal unless that makes them much smaller.
+    """
+    fitting = [(images, rows) for images in divisors(count) for rows in divisors(height) if images * rows <= room]
+    images, rows = max(fitting, key=lambda size: (math.prod(size), size[1]))
+    return (1, room) if 4 * images * rows < room < height else (images, rows)

@@ -21,6 +21,8 @@ from lazyhlo.passes.rewrites.choices import Form, choose
 from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply, transposing_effort
 from lazyhlo.passes.rewrites.factors import Factor, factors_of, is_plain
 from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
+from lazyhlo.passes.rewrites.op_kinds import is_computed
+from lazyhlo.passes.rewrites.reductions import stores_its_terms
 
 family = Family()
 
@@ -48,6 +50,8 @@ def multiply_thin_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None
         return None
     labels = sorted(sizes) if terms == 1 else [*added, *large.labels]
     shape = [sizes[label] for label in labels]
+    if not is_computed(large.value) and stores_its_terms(shape, [*map(labels.index, summed)]):
+        return None
     products = build(ops.MultiplyOp, *(build.broadcast(x, shape, map(labels.index, own)) for x, own in factors))
     kept = [label for label in labels if label >= 0]
     return build.arrange(build.sum(products, map(labels.index, summed)), kept, sorted(kept))

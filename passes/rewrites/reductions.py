@@ -6,6 +6,7 @@ first. One over several shorter dimensions it runs one result at a time, reading
 
 import itertools
 import math
+from collections.abc import Collection, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -36,6 +37,16 @@ def _runs(op: ops.ReduceOp) -> list[list[int]] | None:
         return None
     axes = [axis for axis, size in enumerate(x.shape) if size != 1]
     return [list(run) for is_reduced, run in itertools.groupby(axes, op.dimensions.__contains__) if is_reduced]
+
+
+def stores_its_terms(shape: Sequence[int], axes: Collection[int]) -> bool:
+    """Whether even after these rules a reduction stores most of what it reads: its length has no small factors."""
+    sizes = [shape[axis] for axis in axes]
+    if math.prod(shape) < _LEAST_ELEMENTS or max(sizes, default=1) <= _LONGEST_FUSED:
+        return False
+    if math.prod(shape[min(axes) :]) == math.prod(sizes):
+        return _short_sides(math.prod(sizes)) is None
+    return all(size % rows for size in sizes for rows in range(_MOST_ROWS_AT_ONCE // 2, _MOST_ROWS_AT_ONCE + 1))
 
 
 def _reduce(op: ops.ReduceOp, build: Build, x: SSAValue, axes: list[int] | range, is_final: bool = True) -> SSAValue:
@@ -93,7 +104,7 @@ def reduce_columns_in_steps(op: ops.ReduceOp, build: Build) -> SSAValue | None:
     """
     runs, x = _runs(op), op.operands[0]
     shape = shape_of(x)
-    if not runs or math.prod(shape[runs[0][-1] + 1 :]) == 1:
+    if not runs or len(runs) > 1 or math.prod(shape[runs[0][-1] + 1 :]) == 1:
         return None
     (run,) = runs
     before, after, length = shape[: run[0]], shape[run[-1] + 1 :], math.prod(shape[axis] for axis in run)

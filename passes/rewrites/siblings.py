@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
-from lazyhlo.passes.framework.matching import is_inside, users_of
+from lazyhlo.passes.framework.matching import has_more_uses, is_inside, users_of
 from lazyhlo.passes.framework.rules import CHANGED, Family
 from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply
 from lazyhlo.passes.rewrites.factors import is_plain
@@ -17,6 +17,7 @@ family = Family()
 
 # Measured on CPU: what starting one product costs, and the width below which it leaves vector lanes idle.
 _SECONDS_TO_START, _FULL_ROW = 6e-6, 16
+_MOST_SIBLINGS = 128
 
 
 @family.rule(ops.DotGeneralOp)
@@ -24,6 +25,8 @@ def merge_sibling_products(op: ops.DotGeneralOp, build: Build) -> tuple[()] | No
     """`x @ u` and `x @ v` are slices of `x @ [u, v]`, if starting a product or idle lanes cost more than joining."""
     free = tensor_of(op.rhs).rank - len(op.rhs_contracting_dimensions)
     if free != 1 or op.rhs_batching_dimensions or not is_plain(op) or not _is_weight(op.rhs, op):
+        return None
+    if has_more_uses(op.lhs, _MOST_SIBLINGS):
         return None
     siblings = [
         user

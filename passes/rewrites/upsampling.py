@@ -10,7 +10,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import dtypes, ops
@@ -105,13 +104,16 @@ def _taps_by_phase(build: Build, kernel: SSAValue, axis: int, chosen: _Class, sp
 def _products_with_holes(conv: Convolution, build: Build) -> SSAValue:
     """For each phase and output feature, what the taps that fall on holes add: zero, or NaN if one is not finite."""
     spreads, outputs = [window.base_dilation for window in conv.windows], conv.size("o")
-    labels = conv.op.dimension_numbers[1]
+    labels, rank = conv.op.dimension_numbers[1], len(spreads)
     by_tap = build.sum(build(ops.MultiplyOp, conv.op.rhs, 0), [labels.index("i")])
     by_tap = build.arrange(by_tap, [label for label in labels if label != "i"], [*conv.spatial, "o"])
-    by_tap = build.reshape(by_tap, [conv.taps, outputs])
-    phases = np.indices([window.size for window in conv.windows]).reshape(len(spreads), -1).T[::-1] % spreads
-    shape = [math.prod(spreads), conv.taps, outputs]
-    phase_of_tap = build.broadcast(build.constant(np.ravel_multi_index(phases.T, spreads), "i32"), shape, [1])
-    is_hole = build.compare(phase_of_tap, "NE", build.iota(shape, 0))
-    added = build.sum(build(ops.SelectOp, is_hole, build.broadcast(by_tap, shape, [1, 2]), 0), [1])
-    return build.reshape(added, [*spreads, outputs])
+    special = build.reverse(build.convert(build.compare(by_tap, "NE", 0), "i32"), range(rank))
+    edges = {axis: (0, -window.size % window.base_dilation, 0) for axis, window in enumerate(conv.windows)}
+    special = build.pad(special, 0, edges)
+    split = [
+        each for size, spread in zip(shape_of(special), spreads, strict=False) for each in (size // spread, spread)
+    ]
+    in_phase = build.sum(build.reshape(special, [*split, outputs]), range(0, 2 * rank, 2))
+    in_all = build.broadcast(build.sum(in_phase, range(rank)), shape_of(in_phase), [rank])
+    zeros = build.full(shape_of(in_phase), 0, tensor_of(by_tap).dtype)
+    return build(ops.MaterializeOp, build(ops.SelectOp, build.compare(in_all, "GT", in_phase), math.nan, zeros))

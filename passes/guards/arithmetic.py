@@ -18,12 +18,14 @@ def _of_kind(module: ModuleOp, record: type[LazyOp], kinds: frozenset[str]) -> l
 
 
 def avoid_the_origin(module: ModuleOp) -> int:
-    """`atan2(0, 0)` of constants is folded to NaN. The angle is the same with an infinity of the sign of x."""
+    """`atan2(0, 0)` of constants is folded to NaN. The angle is the same with a 1 of the sign of x."""
     angles = _of_kind(module, ops.Atan2Op, dtypes.FLOAT)
     for op in angles:
         build, (y, x) = Build(op), op.operands
         at_origin = build(ops.AndOp, *(build(ops.CompareOp, side, 0, comparison_direction="EQ") for side in (y, x)))
-        op.operands[1] = build(ops.SelectOp, at_origin, build(ops.DivideOp, 1, x), x)
+        # In f32, because some narrow floats have no infinity.
+        sign = build(ops.SignOp, build(ops.DivideOp, 1, build.convert(x, "f32")))
+        op.operands[1] = build(ops.SelectOp, at_origin, build.convert(sign, tensor_of(x).dtype), x)
     return len(angles)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from lazyhlo.ir import ops
+from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.ops.windows import Window, slide
 from lazyhlo.passes.framework.building import Build, shape_of
+from lazyhlo.passes.rewrites.windows import padded_for
 
 _ROLES_SWAPPED = ({"o": "b", "i": "f"}, {"b": "o", "f": "i"}, {"b": "f", "f": "b"})
 
@@ -93,7 +94,9 @@ def parts_of(op: ops.ConvolutionOp) -> Convolution | None:
 
 def swap_operands(op: ops.ConvolutionOp, build: Build) -> SSAValue:
     """The result of `op`, which has neither strides nor groups, by sliding its input over its kernel."""
-    windows, (first, second, third) = Convolution.of(op).windows, op.dimension_numbers
+    conv, (first, second, third) = Convolution.of(op), op.dimension_numbers
+    windows = conv.windows
+    padding = [(each.positions - 1 - each.low, each.dilated_base - each.span + each.low) for each in windows]
     (mirrored,) = build.like(
         op,
         op.rhs,
@@ -102,9 +105,19 @@ def swap_operands(op: ops.ConvolutionOp, build: Build) -> SSAValue:
             [roles.get(label, label) for label in labels]
             for roles, labels in zip(_ROLES_SWAPPED, (second, first, third), strict=True)
         ],
-        padding=[(each.positions - 1 - each.low, each.dilated_base - each.span + each.low) for each in windows],
+        padding=padding,
         lhs_dilation=[window.dilation for window in windows],
         rhs_dilation=[window.base_dilation for window in windows],
         precision_config=op.precision_config and op.precision_config[::-1],
     )
-    return build.reverse(mirrored, [axis for axis, label in enumerate(third) if label.isdigit()])
+    fast = build.reverse(mirrored, [axis for axis, label in enumerate(third) if label.isdigit()])
+    if max(map(max, padding), default=0) <= 0 or tensor_of(op.lhs).dtype not in dtypes.FLOAT | dtypes.COMPLEX:
+        return fast
+
+    def unswapped(build: Build) -> Sequence[SSAValue]:
+        image = padded_for(build, op.lhs, 0, dict(zip(map(first.index, conv.spatial), windows, strict=True)))
+        return build.like(op, image, op.rhs, padding=None, lhs_dilation=None)
+
+    # The zeros around the kernel make NaN of an infinity in the input, in results that never read it.
+    numbers, true = build.compare(fast, "EQ", fast), build.constant(True, "i1")
+    return build.branch(build.reduce(ops.AndOp, numbers, true, range(len(third))), lambda _: [fast], unswapped)[0]

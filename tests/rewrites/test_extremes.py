@@ -75,6 +75,28 @@ def test_pieces_are_cut_from_any_length(function, image, kernel, stride, monkeyp
     assert_same_results(graph, rewritten, inputs)
 
 
+@pytest.mark.parametrize("passes", ["plain", "default"])
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, k: convolve(x, k, [(6, 6)]), [(1, 1, 3), (1, 1, 5)]),
+        (lambda x, k: convolve(x, k, [(2, 1)], lhs_dilation=[2]), [(2, 2, 20), (9, 2, 40)]),
+    ],
+)
+def test_an_infinity_stays_out_of_the_windows_that_miss_it(function, shapes, passes):
+    x, k = (np.ones(shape, np.float32) for shape in shapes)
+    x[0, 0, -1] = np.inf
+    graph = graph_for(function, x, k)
+    np.testing.assert_array_equal(lazyhlo.compile(graph, passes)(x, k)[0], evaluate(graph, [x, k])[0])
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, np.float32])
+def test_the_angle_of_the_origin_needs_no_infinity(dtype):
+    y, x = np.array([0, 0, -0.0], dtype), np.array([0, -0.0, -0.0], dtype)
+    (angles,) = lazyhlo.compile(graph_for(jax.lax.atan2, y, x))(y, x)
+    np.testing.assert_array_equal(np.float32(angles), np.float32(np.array([0, np.pi, -np.pi], dtype)))
+
+
 def test_a_loop_may_compute_its_index_through_an_array():
     def project(xs, w):
         def step(trip, total):

@@ -64,7 +64,7 @@ class _AfterImport:
 
 def teach_libraries(tensor: type[Handle]) -> None:
     """Importing them here would cost every program seconds."""
-    lessons = {"flax.serialization": _teach_flax, "orbax.checkpoint": _teach_orbax}
+    lessons: dict[str, Any] = {"flax.serialization": _teach_flax, "orbax.checkpoint": _teach_orbax}
     for name in lessons.keys() & sys.modules.keys():
         lessons.pop(name)(sys.modules[name], tensor)
     sys.meta_path.insert(0, _AfterImport(lessons, tensor))

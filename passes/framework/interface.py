@@ -12,7 +12,7 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import functions_of, graph_of
 from lazyhlo.ir.names import path_name
-from lazyhlo.ir.op import infer, region_type
+from lazyhlo.ir.op import LazyOp, infer, region_type
 from lazyhlo.ir.signature import ASSERTION_MARK, Port
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import name_of, operands_of, ops_of, position_of, set_name, set_type
@@ -103,9 +103,13 @@ def infer_types(module: ModuleOp, stated: Container[Operation] = ()) -> None:
 
     def visit(block: Block) -> None:
         for op in ops_of(block):
+            if not isinstance(op, LazyOp) or "attrs" not in op.properties:
+                continue  # The verifier will say what is wrong with it.
             operands, regions = types_of(operands_of(op)), list(op.regions)
             if op.callee:
-                regions = list(functions[getattr(op.attrs, op.callee)].regions)
+                if (name := getattr(op.attrs, op.callee)) not in functions:
+                    continue
+                regions = list(functions[name].regions)
             for region in regions:
                 if op.callee or isinstance(op, ops.WhileOp):
                     assign(region.block.args, operands)

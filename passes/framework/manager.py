@@ -218,6 +218,6 @@ def _verify_or_infer(module: ModuleOp, before: SavedModule) -> None:
         verify(module)
     except Error:
         # What is wrong in another way, the verifier says better.
-        with suppress(Error, AttributeError, KeyError, RecursionError):
+        with suppress(Error):
             infer_types(module, stated=set(walk(module)) - before.wiring.keys())
         verify(module)

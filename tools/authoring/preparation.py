@@ -39,7 +39,7 @@ def split_once(original: ModuleOp, *weights: str) -> tuple[Module, Module]:
     copies = dict[SSAValue, SSAValue](zip(fixed, preparation.args, strict=True))
     needed = _needed_for(marks, set(fixed))
     preparation.add_ops([copy_op(op, copies) for op in walk(module) if op in needed])
-    sources = {value: copies[value] for value in fixed}
+    sources: dict[SSAValue, SSAValue] = {value: copies[value] for value in fixed}
     for mark in marks:
         mark.result.replace_all_uses_with(new := add_parameter(module, tensor_of(mark.result), mark.path))
         sources[new] = copies[mark.operand]

@@ -16,6 +16,7 @@ if importlib.util.find_spec("libtpu") and not os.environ.get("LAZYHLO_TEST_REAL_
 import jax
 
 jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_device", "cpu")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The arithmetic of ops and programs, through calls, with the body of a loop counted once for each trip."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -31,7 +32,7 @@ class Costs:
             return self._of_function[name]
         if isinstance(op, ops.CustomCallOp):
             return _library_flops(op)
-        if type(op).flops.__func__ is LazyOp.flops.__func__ and not type(op).__module__.startswith("lazyhlo."):
+        if _lacks_a_cost(type(op)):
             with decomposed(op) as (parts, results):
                 if results is not None:
                     return sum(map(self.of_op, parts))
@@ -49,6 +50,13 @@ class Costs:
 
     def of_block(self, block: Block) -> int:
         return sum(map(self.of_op, ops_of(block)))
+
+
+@cache
+def _lacks_a_cost(record: Any) -> bool:
+    """Whether it is an outside op that does not define `flops`."""
+    definer = next(each for each in record.__mro__ if "flops" in vars(each))
+    return definer is LazyOp and not record.__module__.startswith("lazyhlo.")
 
 
 def _library_flops(op: ops.CustomCallOp) -> int:

@@ -221,9 +221,9 @@ class _Pieces:
             ranges = map(range, op.start_indices, op.limit_indices, op.strides)
             return build.slice(piece, {axis: kept for axis, kept in enumerate(ranges) if axis != cut.dimension})
         edges = zip(op.edge_padding_low, op.edge_padding_high, op.interior_padding, strict=True)
-        piece = build.pad(piece, *fill, {axis: each for axis, each in enumerate(edges) if axis != cut.dimension})
+        piece = build.pad(piece, fill[0], {axis: each for axis, each in enumerate(edges) if axis != cut.dimension})
         is_real = self._is_within(self._positions(shape_of(piece), cut.dimension, cut.shift), step.size)
-        return build(ops.SelectOp, is_real, piece, build.broadcast(*fill, shape_of(piece)))
+        return build(ops.SelectOp, is_real, piece, build.broadcast(fill[0], shape_of(piece)))
 
     def _is_within(self, positions: SSAValue, size: int) -> SSAValue:
         return self.build(ops.AndOp, self.build.compare(positions, "GE", 0), self.build.compare(positions, "LT", size))

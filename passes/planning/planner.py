@@ -196,7 +196,7 @@ class Planner:
         room, heaviest = budget - whole.scheduler.fixed_bytes, whole.scheduler.heaviest()
         # Powers of two, so that attempts with different aims share their forms.
         above = 2 ** (int(min(room, heaviest - 1) if room > 0 else heaviest // 4).bit_length() - 1)
-        too_large, lowest, stalls = [], whole.floor, 0
+        too_large, lowest, stalls = list[Form](), whole.floor, 0
         while above >= least and stalls < 2:
             form = self._split_form(whole, above)
             if form.regions and form.floor <= budget - _LEAST_SLACK * max(room, 0):

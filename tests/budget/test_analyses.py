@@ -67,3 +67,17 @@ def test_bytes_are_counted_for_one_device(mesh):
     )
     assert {value.bytes for value in liveness.at_peak if value.origin == "lazy.tanh"} == {MATRIX.nbytes // 8}
     assert liveness.fixed_bytes == MATRIX.nbytes // 8 + 2 * MATRIX.nbytes
+
+
+def test_a_materialized_value_has_one_buffer_and_ends_a_fusion():
+    def temporaries(middle):
+        text = f"""lazy.graph @main(%x: tensor<64x64xf32>) {{
+          %a = {middle}
+          %stored = lazy.materialize %a
+          %b = lazy.add %stored, %x
+          lazy.return %b
+        }}"""
+        liveness = analyse_liveness(after("infer-shapes", text))
+        return liveness.peak_bytes - liveness.fixed_bytes
+
+    assert temporaries("lazy.exponential %x") == temporaries("lazy.matmul %x, %x") == MATRIX.nbytes

@@ -69,8 +69,10 @@ class Convolution:
         """Whether the kernel is in truth a batch of images, so that its input features lie outside its positions."""
         if self.groups > 1:
             return self.op.batch_group_count > 1
+        if max(self.taps, self.positions) > 16 * min(self.taps, self.positions):
+            return self.taps > self.positions
         labels = self.op.dimension_numbers[0]
-        return labels[0] == "f" or (labels[0] != "b" and self.taps > self.positions) or self.taps > 16 * self.positions
+        return labels[0] == "f" or (labels[0] != "b" and self.taps > self.positions)
 
     def image(self, build: Build, *labels: str) -> SSAValue:
         return build.arrange(self.op.lhs, self.op.dimension_numbers[0], labels)

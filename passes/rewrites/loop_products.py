@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
-from lazyhlo.ir.op import tensor_of
+from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import erase_op, ops_of
 from lazyhlo.passes.analysis.cost import LoopCounter, counter_of
@@ -28,8 +28,8 @@ family = Family()
 # With more rows than this, a product runs at full speed as it is.
 _MOST_ROWS = 64
 _LEAST_TRIPS, _MOST_TRIPS = 4, 100_000
-# The new stacks may take this share of the bytes that the loop reads and writes anyway.
-_MEMORY_SHARE = 0.4
+# The new stacks may take this share of the bytes that the program stores for the loop anyway.
+_MEMORY_SHARE, _LEAST_ROOM = 0.4, 2**20
 _TRIP, _BATCHED = 1000, "batched"
 _RELABELLING = (ops.ReshapeOp, ops.TransposeOp)
 
@@ -44,6 +44,10 @@ def batch_loop_products(op: ops.WhileOp, build: Build) -> Sequence[SSAValue] | N
         return None
     note(op, _BATCHED)
     return _Batching(op, counter, build).run()
+
+
+def _is_parameter(value: SSAValue) -> bool:
+    return isinstance(value, BlockArgument) and not isinstance(value.block.parent_op(), LazyOp)
 
 
 class _Output(NamedTuple):
@@ -61,9 +65,9 @@ class _Batching:
         self.loop, self.counter, self.build, self.body = loop, counter, build, loop.regions[1].block
         self.end, self.initial = ops_of(self.body)[-1], tuple(loop.operands)
         outer = {value for inner in walk(loop) for value in inner.operands if not is_inside(value, loop)}
-        self.room = _MEMORY_SHARE * sum(
-            type_.nbytes for type_ in types_of({*outer, *loop.results}) if isinstance(type_, Tensor)
-        )
+        temporaries = types_of(value for value in {*outer, *loop.results} if not _is_parameter(value))
+        nbytes = sum(type_.nbytes for type_ in temporaries if isinstance(type_, Tensor))
+        self.room = max(_MEMORY_SHARE * nbytes, _LEAST_ROOM)
         slots = [
             inner.operands[1]
             for inner in ops_of(self.body)

@@ -24,6 +24,8 @@ family = Family()
 _LONGEST_FUSED = 32
 # LLVM vectorises across columns only after it has unrolled the loop down them, which it does for a short one.
 _MOST_ROWS_AT_ONCE = 8
+# With fewer, what is stored on the way is nearly as large as the input.
+_FEWEST_ROWS_AT_ONCE = 4
 # A product adds one term after another, and would round a longer sum much worse than a tree does.
 _LONGEST_PRODUCT = 4096
 _LEAST_ELEMENTS = 8192
@@ -46,7 +48,7 @@ def stores_its_terms(shape: Sequence[int], axes: Collection[int]) -> bool:
         return False
     if math.prod(shape[min(axes) :]) == math.prod(sizes):
         return _short_sides(math.prod(sizes)) is None
-    return all(size % rows for size in sizes for rows in range(_MOST_ROWS_AT_ONCE // 2, _MOST_ROWS_AT_ONCE + 1))
+    return all(size % rows for size in sizes for rows in range(_FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE + 1))
 
 
 def _reduce(op: ops.ReduceOp, build: Build, x: SSAValue, axes: list[int] | range, is_final: bool = True) -> SSAValue:
@@ -113,7 +115,8 @@ def reduce_columns_in_steps(op: ops.ReduceOp, build: Build) -> SSAValue | None:
     after = after if after[-1] >= 8 else (math.prod(after),)
     options = [(rows, axis) for axis in run for rows in divisors(shape[axis]) if rows <= _MOST_ROWS_AT_ONCE]
     rows, axis = max(options)
-    if rows > 1 and (is_computed(x) or not _LONGEST_FUSED < length <= _LONGEST_PRODUCT):
+    is_worth_storing = rows >= _FEWEST_ROWS_AT_ONCE and not _LONGEST_FUSED < length <= _LONGEST_PRODUCT
+    if rows > 1 and (is_computed(x) or is_worth_storing):
         split = [*shape[:axis], shape[axis] // rows, rows, *shape[axis + 1 : run[-1] + 1], *after]
         x, length = build(ops.MaterializeOp, _reduce(op, build, build.reshape(x, split), [axis + 1])), length // rows
     is_sum = combiner_of(op.regions[0]) is ops.AddOp and tensor_of(x).dtype in WIDE_FLOATS

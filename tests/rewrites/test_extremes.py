@@ -37,6 +37,10 @@ def upsample(x, k):
     return convolve(x, k, [(47, 47)] * 2, lhs_dilation=(32, 32))
 
 
+def recur(xs, w):
+    return jax.lax.scan(lambda state, x: (jnp.tanh(x @ w + state), None), jnp.zeros((8, 128)), xs)[0]
+
+
 def assert_same_results(graph, rewritten, inputs):
     for given, right in zip(evaluate(rewritten, inputs), evaluate(graph, inputs), strict=True):
         np.testing.assert_array_equal(given, right)
@@ -52,6 +56,8 @@ def assert_same_results(graph, rewritten, inputs):
         (upsample, [(1, 4, 4, 4), (4, 4, 64, 64)]),
         (lambda a, b: jnp.einsum("bij,bj->bi", a, b), [(8, 512, 1009), (8, 1009)]),
         (lambda a, b: jnp.einsum("bij,bi->bj", a, b), [(32, 1009, 64), (32, 1009)]),
+        (lambda x: x.sum(0), [(2 * 50_021, 32)]),
+        (recur, [(2000, 8, 512), (512, 128)]),
     ],
 )
 def test_a_long_sum_does_not_store_its_terms(function, shapes):
@@ -95,6 +101,13 @@ def test_the_angle_of_the_origin_needs_no_infinity(dtype):
     y, x = np.array([0, 0, -0.0], dtype), np.array([0, -0.0, -0.0], dtype)
     (angles,) = lazyhlo.compile(graph_for(jax.lax.atan2, y, x))(y, x)
     np.testing.assert_array_equal(np.float32(angles), np.float32(np.array([0, np.pi, -np.pi], dtype)))
+
+
+def test_features_first_do_not_make_an_image_a_kernel():
+    def forward(x, k):
+        return jax.lax.conv_general_dilated(x, k, (1, 1), "SAME", dimension_numbers=("CHWN", "IHWO", "CHWN"))
+
+    assert len(str(apply_passes(graph_for(forward, numbers(16, 128, 128, 4), numbers(16, 3, 3, 16))))) < 20_000
 
 
 def test_a_loop_may_compute_its_index_through_an_array():

@@ -86,7 +86,7 @@ def test_pieces_are_cut_from_any_length(function, image, kernel, stride, monkeyp
     ("function", "shapes"),
     [
         (lambda x, k: convolve(x, k, [(6, 6)]), [(1, 1, 3), (1, 1, 5)]),
-        (lambda x, k: convolve(x, k, [(2, 1)], lhs_dilation=[2]), [(2, 2, 20), (9, 2, 40)]),
+        (lambda x, k: convolve(x, k, [(2, 1)], lhs_dilation=[2]), [(2, 2, 30), (9, 2, 60)]),
     ],
 )
 def test_an_infinity_stays_out_of_the_windows_that_miss_it(function, shapes, passes):
@@ -112,10 +112,12 @@ def test_features_first_do_not_make_an_image_a_kernel():
 
 def test_a_loop_may_compute_its_index_through_an_array():
     def project(xs, w):
-        def step(trip, total):
-            return total + jax.lax.dynamic_index_in_dim(xs, (trip + jnp.array([1, 0]))[1], keepdims=False) @ w
+        def step(carried):
+            trip, total = carried
+            index = (trip + jnp.array([1, 0]))[1]
+            return trip + 1, total + jax.lax.dynamic_index_in_dim(xs, index, keepdims=False) @ w
 
-        return jax.lax.fori_loop(0, 6, step, jnp.zeros((2, 3)))
+        return jax.lax.while_loop(lambda carried: carried[0] < 6, step, (0, jnp.zeros((2, 3))))[1]
 
     inputs = numbers(6, 2, 3), numbers(3, 3)
     graph = graph_for(project, *inputs)

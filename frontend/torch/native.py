@@ -2,13 +2,14 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 # A storage's address and size are among the first fields of `c10::StorageImpl`.
 _STORAGE_WORDS = 8
-# More than the virtual methods of `at::PrivateUse1HooksInterface`, of which PyTorch 2.13 has 17.
+# More than the table of `at::PrivateUse1HooksInterface` has, which is about 20.
 _TABLE_WORDS = 32
 # In the Itanium ABI two words come before a table's methods, and a destructor takes two of its slots.
 _TABLE_HEAD = 2
@@ -35,8 +36,12 @@ def pin_in_ordinary_memory(extension: Path) -> None:
     Hooks written in Python cannot override that method, so they get a copy of their table of virtual methods in which
     it is `c10::GetCPUAllocator`. The header beside PyTorch's `extension` module tells its slot.
     """
-    header = extension.parent / "include/ATen/detail/AcceleratorHooksInterface.h"
-    if extension.suffix != ".so" or not header.exists():
+    # Conda keeps it in the environment's own folder.
+    places = (
+        Path(folder, "include/ATen/detail/AcceleratorHooksInterface.h") for folder in (extension.parent, sys.prefix)
+    )
+    header = next(filter(Path.exists, places), None)
+    if extension.suffix != ".so" or header is None:
         return
     slot = re.findall(r"(?m)^\s*virtual [^(]*?(\w+)\(", header.read_text("utf-8")).index("getPinnedMemoryAllocator") + 1
     library = ctypes.CDLL(str(extension))

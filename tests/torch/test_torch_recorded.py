@@ -76,6 +76,16 @@ def test_unique_and_bincount(device):
 
 
 @recorded
+def test_batches_of_factorisations(device):
+    def results(a):
+        linalg, square = torch.linalg, a @ a.mT + torch.eye(3, device=a.device)
+        factors = linalg.cholesky_ex(square).L, *linalg.qr(a), *torch.geqrf(a), linalg.inv_ex(square).inverse
+        return *factors, linalg.eigvalsh(square), linalg.svd(a).S, linalg.householder_product(a, a[..., 0])
+
+    agree(results, torch.randn(2, 2, 3, 3), device=device)
+
+
+@recorded
 def test_a_failed_factorisation_says_where_or_raises(device):
     a = torch.stack([torch.eye(5), torch.diag(torch.tensor([1.0, 1, 0, 1, -1]))])
     agree(lambda a: (torch.linalg.cholesky_ex(a).info, torch.linalg.inv_ex(a).info), a, device=device)

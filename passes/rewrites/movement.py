@@ -2,13 +2,15 @@
 
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import tensor_of
+from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import has_more_uses, is_all, made_by
 from lazyhlo.passes.framework.rules import Family
@@ -132,8 +134,9 @@ def fix_slice_start(op: ops.DynamicSliceOp, build: Build) -> SSAValue | None:
 
 @family.rule(ops.DynamicUpdateSliceOp)
 def overwrite_all(op: ops.DynamicUpdateSliceOp, build: Build) -> SSAValue | None:
-    """An update as large as its target replaces it."""
-    return op.update if shape_of(op.update) == shape_of(op.operand) else None
+    """An update as large as its target replaces it, except on a mesh, where the result takes the target's sharding."""
+    is_whole = shape_of(op.update) == shape_of(op.operand)
+    return op.update if is_whole and partition_count(cast(ModuleOp, op.get_toplevel_object())) == 1 else None
 
 
 @family.rule(ops.AddOp)

@@ -15,9 +15,10 @@ from xdsl.passes import ModulePass
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error
-from lazyhlo.ir.module import callees_first, copy_op, functions_of, walk
+from lazyhlo.ir.module import callees_first, functions_of, walk
+from lazyhlo.ir.names import copy_body
 from lazyhlo.ir.op import LazyOp
-from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, position_of
+from lazyhlo.ir.xdsl_adapter import operands_of, position_of
 from lazyhlo.passes.framework.rewriting import sweep
 from lazyhlo.passes.framework.statistics import count
 
@@ -37,12 +38,7 @@ class Inline(ModulePass):
         def expand(call: LazyOp) -> Sequence[SSAValue] | None:
             if not _is_plain_call(call):
                 return None
-            function = functions[call.attrs.callee]
-            mapping = dict[SSAValue, SSAValue](zip(function.body.args, operands_of(call), strict=True))
-            assert call.parent is not None
-            for inner in ops_of(function.body)[:-1]:
-                call.parent.insert_op_before(copy_op(inner, mapping), call)
-            return [mapping[value] for value in function.returned]
+            return copy_body(functions[call.attrs.callee], operands_of(call), call)
 
         order = callees_first(op)
         sizes: dict[str, int] = {}

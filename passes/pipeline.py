@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError, ParseError
 
@@ -17,6 +18,7 @@ from lazyhlo.passes.cse import CommonSubexpressionElimination
 from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.framework.outside_code import describe_failure
 from lazyhlo.passes.framework.registry import DEFAULT, LOWERING, PLAIN, find, known_names
+from lazyhlo.passes.framework.short_passes import as_pass
 from lazyhlo.passes.infer_shapes import InferShapes
 from lazyhlo.passes.optimize import Optimize
 from lazyhlo.passes.place_memory import PlaceMemory
@@ -94,6 +96,8 @@ def _steps(part: Any, within: tuple[str, ...]) -> list[ModulePass | None]:
         return [step for spec in _read_specs(part) for step in _expand(spec, within)]
     if _is_pass_class(part):
         raise UsageError(f"a pipeline holds pass objects, not classes: write {part.__name__}()")
+    if callable(part) or isinstance(part, RewritePattern):
+        return [as_pass(part)]
     if not isinstance(part, Iterable) or isinstance(part, bytes):
         raise UsageError(f"a pipeline is text or a list of pass objects, but it holds {excerpt(repr(part))}")
     return [step for item in part for step in _steps(item, within)]

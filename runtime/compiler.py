@@ -35,6 +35,7 @@ from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.host_transfers import host_callbacks
 from lazyhlo.runtime.interface import Interface
+from lazyhlo.runtime.programs import is_from_jax, parse
 from lazyhlo.runtime.support import check_support
 from lazyhlo.runtime.targets import Target, as_target
 from lazyhlo.runtime.timing import fastest_run
@@ -59,6 +60,8 @@ def compile(
     tune: bool = False,
 ) -> Executable:
     """Run the passes on a copy of `graph`, lower it, and compile it with XLA."""
+    if is_from_jax(graph):
+        graph = parse(graph)
     if not isinstance(graph, ModuleOp):
         raise Error(f"compile takes a graph from lazyhlo.load or lazyhlo.parse, not a {type(graph).__name__}")
     pipeline = with_tuning(as_pipeline(passes).passes, tune)

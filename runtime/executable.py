@@ -143,9 +143,6 @@ class Executable:
     @property
     def hlo(self) -> str:
         """The program after XLA's own optimisations, as HLO text."""
-        return self.compiled_hlo()
-
-    def compiled_hlo(self) -> str:
         return "\n".join(module.to_string() for module in self._compiled.hlo_modules())
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:

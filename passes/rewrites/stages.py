@@ -34,6 +34,7 @@ from lazyhlo.passes.rewrites import (
     loops,
     movement,
     normalization,
+    pieces,
     pooling,
     products,
     reductions,
@@ -57,7 +58,7 @@ class Where(Enum):
 WHERE: dict[ModuleType, Where] = {
     **dict.fromkeys([folding, broadcasts, movement, algebra, sorting], Where.EVERYWHERE),
     **dict.fromkeys([normalization, indexing, loops, siblings, convolutions, layouts, pooling, fusion], Where.CPU),
-    **dict.fromkeys([chains, loop_products, products, rows, reductions, scheduling], Where.ONE_CPU),
+    **dict.fromkeys([pieces, chains, loop_products, products, rows, reductions, scheduling], Where.ONE_CPU),
 }
 FAMILIES: dict[str, ModuleType] = {file.__name__.rpartition(".")[2].replace("_", "-"): file for file in WHERE}
 RULES: dict[str, Rule] = {rule.name: rule for file in WHERE for rule in file.family}
@@ -65,9 +66,11 @@ RULES: dict[str, Rule] = {rule.name: rule for file in WHERE for rule in file.fam
 _TIDYING = (folding, broadcasts, movement, algebra)
 # Each stage runs to a fixed point, together with the tidying rules.
 STAGES: tuple[tuple[ModuleType, ...], ...] = (
-    (normalization, indexing, sorting, loops),
+    (normalization, indexing, loops),
     # Equal ops are merged by now, so these can tell which values have a single user.
     (chains, loop_products),
+    # Only the values that are still large are cut, before any op takes a form that hides its dimensions.
+    (pieces, sorting),
     (siblings, convolutions),
     (products,),
     # The transposes that products and convolutions need are all there, and can cancel.

@@ -42,7 +42,7 @@ def test_planned_convolutions_keep_the_layout_that_the_cpu_runs_fast(name):
     planned = step.compile(share_of_temporaries(plain, 0.6))
     assert planned.plan.stages > 1
     for executable in (plain, planned):
-        assert set(re.findall(r"dim_labels=([^,\s]+)", executable.compiled_hlo())) == {"b01f_01io->b01f"}
+        assert set(re.findall(r"dim_labels=([^,\s]+)", executable.hlo)) == {"b01f_01io->b01f"}
 
 
 def test_the_body_of_an_accumulation_loop_is_planned():

@@ -223,7 +223,7 @@ def test_a_sharded_index_is_cut_on_each_device_without_gathering_it(mesh):
     graph = lazyhlo.parse(stablehlo_of(function, *arguments, in_shardings=shardings))
     executable = lazyhlo.compile(graph, memory_budget="500kB")
     assert executable.plan.split
-    assert not re.search("all-gather|all-to-all|collective-permute", executable.compiled_hlo())
+    assert not re.search("all-gather|all-to-all|collective-permute", executable.hlo)
     check(executable, function, arguments)
 
 

@@ -113,3 +113,16 @@ def test_pytorch_modules_are_scopes_and_their_graph_runs_in_jax(capsys):
     with lazyhlo.configure(print_ir_after="dce"):
         torch.compile(model, backend="lazyhlo")(ids)
     assert 'loc("layers/0")' in capsys.readouterr().err
+
+
+def test_an_inlined_op_gets_the_scope_and_the_line_of_its_own_call():
+    def function(x):
+        with jax.named_scope("first"):
+            x = jax.numpy.where(x > 0, x, 1)
+        with jax.named_scope("second"):
+            return jax.numpy.where(x > 2, x, 1)
+
+    executable = lazyhlo.compile(jax.jit(function).lower(X), ["inline", lambda module: None])
+    first, second = [op for op in graph_of(executable.graph).walk() if isinstance(op, ops.SelectOp)]
+    assert (scope_of(first), scope_of(second)) == ("first", "second")
+    assert position_of(second).line == position_of(first).line + 2

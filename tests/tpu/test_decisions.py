@@ -52,7 +52,7 @@ def test_a_pallas_kernel_is_accepted():
     spec = jax.ShapeDtypeStruct((8, 128), np.float32)
     exported = jax.export.export(jax.jit(pl.pallas_call(double, out_shape=spec)), platforms=["tpu"])(spec)
     executable = lazyhlo.compile(lazyhlo.parse(exported.serialize()), target="tpu:v5e")
-    assert "tpu_custom_call" in executable.compiled_hlo()
+    assert "tpu_custom_call" in executable.hlo
 
 
 def test_a_compile_only_program_cannot_run():

@@ -89,7 +89,7 @@ def tupling(setup: Setup) -> Outcome:
 
     graph = graph_of_function(setup, update, *[floats(4)] * _PARAMETERS)
     executable = lazyhlo.compile(graph, target=setup.target, donate="all")
-    entry = executable.compiled_hlo().partition("\nENTRY ")[2].partition("\n}")[0]
+    entry = executable.hlo.partition("\nENTRY ")[2].partition("\n}")[0]
     count = len(re.findall(r" parameter\([0-9]+\)", entry))
     require(executable.tupled and count == 1, f"the compiled program has {count} parameters, not one tuple")
     inputs = [np.full(4, index, np.float32) for index in range(_PARAMETERS)]

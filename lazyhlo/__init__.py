@@ -13,6 +13,7 @@ _HOMES = {
     "Error": "lazyhlo.ir.errors",
     "Executable": "lazyhlo.runtime.executable",
     "asarray": "lazyhlo.numpy",
+    "clear_caches": "lazyhlo.ir.caches",
     "compile": "lazyhlo.runtime.compiler",
     "configure": "lazyhlo.runtime.lazy.configuration",
     "jit": "lazyhlo.frontend.jit.function",

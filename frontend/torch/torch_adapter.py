@@ -22,7 +22,7 @@ DEVICE = torch.device(NAME, 0)
 
 create_tensor = torch._C._acc.create_empty_tensor
 _storage_at = torch._C._construct_storage_from_data_pointer
-CpuGenerator: TypeAlias = torch._C.Generator
+CpuGenerator: Any = torch._C.Generator
 fp32_precision = torch._C._get_fp32_precision_getter
 # `as_strided` with neither dispatch nor checks; its offset is relative to the tensor's own.
 restride = torch._C._dynamo.guards._reinterpret_tensor

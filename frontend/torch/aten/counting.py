@@ -57,7 +57,8 @@ def histogram(x: Array, edges: Array, weight: Array | None, density: bool) -> tu
 def even_histogram(x: Array, bins: int, span: Any, weight: Array | None, density: bool) -> tuple[Array, Array]:
     if bins < 1 or is_integral(x) or (span and (len(span) != 2 or not -jnp.inf < span[0] <= span[1] < jnp.inf)):
         raise NotRecordable
-    low, high = _limits(x, *(span or ((None, None) if x.size else (0, 1))), 0.5, x.dtype)
+    low, high = span or ((None, None) if x.size else (0, 1))
+    low, high = _limits(x, low, high, 0.5, x.dtype)
     low, high, index = jnp.asarray(low, x.dtype), jnp.asarray(high, x.dtype), jnp.arange(bins + 1)
     # As `torch.linspace`, which counts the upper half back from the end.
     step = (high - low) / bins

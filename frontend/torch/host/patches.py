@@ -161,7 +161,9 @@ def _patch_module(module: str) -> None:
     for target, patch in PATCHES.items():
         if target.startswith(f"{module}:"):
             *within, name = target.partition(":")[2].split(".")
-            owner = functools.reduce(lambda outer, inner: getattr(outer, inner, None), within, sys.modules[module])
+            owner: Any = sys.modules[module]
+            for part in within:
+                owner = getattr(owner, part, None)
             # Each version of a library has only some of the names.
             if hasattr(owner, name):
                 setattr(owner, name, patch(getattr(owner, name)))

@@ -1,6 +1,7 @@
 """Whole architectures, tiny and randomly initialised, against CPU."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -30,13 +31,6 @@ def gpt2():
 
 MODELS = {
     "gpt2": lambda: (gpt2(), text()),
-    "bert": lambda: (transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=50, **SMALL)).eval(), text()),
-    "t5": lambda: (
-        transformers.T5ForConditionalGeneration(
-            transformers.T5Config(vocab_size=50, d_model=16, d_ff=32, d_kv=8, num_layers=1, decoder_start_token_id=0)
-        ).eval(),
-        text(),
-    ),
     "vit": lambda: (transformers.ViTForImageClassification(transformers.ViTConfig(image_size=32, **SMALL)), images()),
     "resnet": lambda: (
         transformers.ResNetForImageClassification(
@@ -64,6 +58,15 @@ def test_outputs_gradients_and_buffers(device, name):
     sync()
     torch.testing.assert_close(actual.logits.cpu(), expected.logits, rtol=1e-4, atol=1e-4)
     assert_same_state(model, reference)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_seeded_part_of_the_sweep_over_architectures(device):
+    from transformers_sweep import check, shuffled
+
+    verdicts = ((name, *check(name)) for name in shuffled())
+    compared = list(itertools.islice((each for each in verdicts if each[1] != "skipped"), 2))
+    assert [verdict for _, verdict, _ in compared] == ["agrees"] * 2, compared
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])

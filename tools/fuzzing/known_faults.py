@@ -126,7 +126,7 @@ EXPONENTS = I([64, 65, 1000])
 
 CASES = {
     "quotient": as_numpy("simplifier", lambda xp, x: xp.floor(x / F(41)), F([41, 82])),
-    "wrapped square": as_numpy("simplifier", lambda xp, x: xp.abs(x * x), np.int8([3, 12, 15])),
+    "wrapped square": as_numpy("simplifier", lambda xp, x: xp.abs(x * x), np.array([3, 12, 15], np.int8)),
     "masked NaN": as_numpy("simplifier", lambda xp, x: x * (x > 0).astype(F), F(["nan", "-inf", 2])),
     "NaN is not positive": as_numpy("simplifier", lambda xp, x: xp.abs(x) >= 0, F(["nan", 1])),
     "constants that overflow": as_numpy("simplifier", lambda xp, x: x * F(2**100) * F(2**100), F([2**-120])),

@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from lazyhlo.passes.guards import arithmetic, buffers, calls, convolutions, editing, indices, loops, simplifier, sorting
+from lazyhlo.passes.guards import (
+    arithmetic,
+    buffers,
+    calls,
+    convolutions,
+    editing,
+    indices,
+    loops,
+    simplifier,
+    solvers,
+    sorting,
+)
 
 Version = tuple[int, ...]
 DISABLED_PASSES = "xla_disable_hlo_passes"
@@ -45,6 +56,7 @@ FAULTS = (
     Fault("two-bit-sort", None, sorting.sort_whole_bytes),
     Fault("overlapping-update", (0, 12, 2), buffers.finish_updates_first),
     Fault("shared-scatter-operand", None, buffers.separate_scatter_operands),
+    Fault("batched-solvers", None, solvers.solve_on_one_thread),
     Fault("dropped-barrier", (0, 11, 2), editing.store_materialized),
 )
 

@@ -13,8 +13,8 @@ from lazyhlo.passes.guards.faults import FAULTS, faults_of
 from lazyhlo.tools.fuzzing.campaign import through_plain_xla
 from lazyhlo.tools.fuzzing.known_faults import CASES
 
-# It costs time, and gives no wrong value.
-HARMLESS = "dropped-barrier"
+# One only costs time, and the other is a race. They have tests of their own.
+WITHOUT_CASES = ("dropped-barrier", "batched-solvers")
 ON_PLAIN_JAXLIB = """
 import sys
 from lazyhlo.tools.fuzzing.campaign import through_plain_xla
@@ -42,7 +42,7 @@ def shows_in_plain_jaxlib(name):
 
 
 @pytest.mark.skipif(jaxlib.__version__ != "0.10.2", reason="only the oldest jaxlib has every fault")
-@pytest.mark.parametrize("fault", [fault.name for fault in FAULTS if fault.name != HARMLESS])
+@pytest.mark.parametrize("fault", [fault.name for fault in FAULTS if fault.name not in WITHOUT_CASES])
 def test_plain_jaxlib_has_the_fault(fault):
     assert any(shows_in_plain_jaxlib(name) for name, case in CASES.items() if case.fault == fault)
 
@@ -69,6 +69,19 @@ def test_top_k_is_no_whole_sort_without_the_simplifier():
     executable = lazyhlo.compile(lazyhlo.parse(stablehlo_of(lambda x: jax.lax.top_k(x, 7), x)), "plain")
     assert "TopK" in executable.stablehlo
     np.testing.assert_array_equal(executable(x)[1], np.argsort(-x, kind="stable")[..., :7])
+
+
+def test_batched_solvers_that_could_run_at_once_take_small_batches():
+    import jax.numpy as jnp
+
+    a = np.random.default_rng(0).normal(size=(3, 20, 8, 8)).astype(np.float32)
+    a = a @ a.swapaxes(-1, -2) + np.eye(8, dtype=np.float32)
+    text = stablehlo_of(lambda a: [jnp.linalg.inv(a), jnp.linalg.cholesky(a), jnp.linalg.eigvalsh(a)], a)
+    executable = lazyhlo.compile(lazyhlo.parse(text))
+    calls = [line for line in executable.stablehlo.splitlines() if "lapack_" in line]
+    assert calls and all("tensor<12x1x8x8xf32>" in call for call in calls)
+    for given, right in zip(executable(a), (np.linalg.inv, np.linalg.cholesky, np.linalg.eigvalsh), strict=True):
+        np.testing.assert_allclose(given, right(a), 1e-3, 1e-4)
 
 
 def test_the_docs_list_each_fault():

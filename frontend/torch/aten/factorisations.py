@@ -10,7 +10,6 @@ from jax import Array, lax
 from torch.linalg import LinAlgError
 
 from lazyhlo.frontend.torch.aten.checks import require
-from lazyhlo.frontend.torch.aten.matrices import by_matrix
 from lazyhlo.frontend.torch.aten.table import Cast, NotRecordable, Spec, rule
 from lazyhlo.runtime.errors import CheckError
 
@@ -62,7 +61,7 @@ def _first_bad_minor(a: Array) -> Array:
         middle = (good + bad) // 2
         inside = jnp.arange(size) < middle[..., None]
         minor = jnp.where(inside[..., None] & inside[..., None, :], a, jnp.eye(size, dtype=a.dtype))
-        fails = jnp.isnan(_diagonal(by_matrix(lax.linalg.cholesky, minor, symmetrize_input=False))).any(-1)
+        fails = jnp.isnan(_diagonal(lax.linalg.cholesky(minor, symmetrize_input=False))).any(-1)
         return jnp.where(fails, good, middle), jnp.where(fails, middle, bad)
 
     return lax.fori_loop(0, size.bit_length(), narrow, (jnp.full(a.shape[:-2], 0), jnp.full(a.shape[:-2], size)))[1]
@@ -74,7 +73,7 @@ def cholesky(a: Array, upper: bool, check: bool) -> tuple[Array, Array]:
     if not a.size:
         return a, jnp.zeros(a.shape[:-2])
     a = _adjoint(a) if upper else a
-    factor = by_matrix(lax.linalg.cholesky, a, symmetrize_input=False)
+    factor = lax.linalg.cholesky(a, symmetrize_input=False)
     failed = _info(jnp.isnan(_diagonal(factor)), check, "the input is not positive-definite") > 0
     info = lax.cond(failed.any(), lambda: jnp.where(failed, _first_bad_minor(a), 0), lambda: failed.astype(jnp.int64))
     return _adjoint(factor) if upper else factor, info
@@ -89,10 +88,8 @@ def checked_cholesky(a: Array, upper: bool) -> Array:
 def cholesky_solve(b: Array, factor: Array, upper: bool, *, out: Spec) -> Array:
     _require_matrices(b, factor)
     lower, b = _batched(_adjoint(factor) if upper else factor, out.shape[:-2]), _batched(b, out.shape[:-2])
-    half = by_matrix(lax.linalg.triangular_solve, lower, b, left_side=True, lower=True)
-    return by_matrix(
-        lax.linalg.triangular_solve, lower, half, left_side=True, lower=True, transpose_a=True, conjugate_a=True
-    )
+    half = lax.linalg.triangular_solve(lower, b, left_side=True, lower=True)
+    return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True, conjugate_a=True)
 
 
 @rule("cholesky_inverse", cast=Cast.NONE)
@@ -106,7 +103,7 @@ def triangular_solve(b: Array, a: Array, upper: bool, transpose: bool, unit: boo
     _require_matrices(a, b)
     a, b = _batched(a, out.shape[:-2]), _batched(b, out.shape[:-2])
     options = {"left_side": True, "lower": not upper, "transpose_a": transpose, "unit_diagonal": unit}
-    return by_matrix(lax.linalg.triangular_solve, a, b, **options), a
+    return lax.linalg.triangular_solve(a, b, **options), a
 
 
 @rule("linalg_lu_factor_ex", cast=Cast.NONE)
@@ -114,7 +111,7 @@ def lu_factor(a: Array, pivot: bool = True, check: bool = False) -> tuple[Array,
     _require_matrices(a)
     if not pivot:
         raise NotRecordable
-    lu, pivots, _ = by_matrix(lax.linalg.lu, a)
+    lu, pivots, _ = lax.linalg.lu(a)
     return lu, pivots + 1, _info(_diagonal(lu) == 0, check, "the input is singular")
 
 
@@ -153,7 +150,7 @@ def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: boo
 
     def solve(x: Array, lower: bool) -> Array:
         options = {"lower": lower, "unit_diagonal": lower, "transpose_a": adjoint, "conjugate_a": adjoint}
-        return by_matrix(lax.linalg.triangular_solve, lu, x, left_side=True, **options)
+        return lax.linalg.triangular_solve(lu, x, left_side=True, **options)
 
     if adjoint:
         return jnp.take_along_axis(solve(solve(b, False), True), jnp.argsort(order)[..., None], -2)
@@ -192,7 +189,7 @@ def log_determinant(a: Array) -> tuple[Array, ...]:
 @rule("linalg_qr", cast=Cast.NONE)
 def qr(a: Array, mode: str) -> tuple[Array, Array]:
     _require_matrices(a)
-    q, r = by_matrix(lax.linalg.qr, a, full_matrices=mode == "complete")
+    q, r = lax.linalg.qr(a, full_matrices=mode == "complete")
     return jnp.zeros(0) if mode == "r" else q, r
 
 
@@ -201,7 +198,7 @@ def reflectors(a: Array) -> tuple[Array, Array]:
     _require_matrices(a)
     if not a.size:
         return a, jnp.zeros((*a.shape[:-2], min(a.shape[-2:])), a.dtype)
-    packed, scales = by_matrix(jnp.linalg.qr, a, mode="raw")
+    packed, scales = jnp.linalg.qr(a, mode="raw")
     return packed.mT, scales
 
 
@@ -210,7 +207,7 @@ def householder_product(packed: Array, scales: Array) -> Array:
     _require_matrices(packed, scales[..., None])
     if not scales.size:
         return _batched(jnp.eye(*packed.shape[-2:], dtype=packed.dtype), packed.shape[:-2])
-    return by_matrix(lax.linalg.householder_product, packed, scales)
+    return lax.linalg.householder_product(packed, scales)
 
 
 @rule("ormqr", cast=Cast.NONE)
@@ -226,7 +223,7 @@ def apply_reflectors(packed: Array, scales: Array, x: Array, left: bool, transpo
 @rule("_linalg_eigh", cast=Cast.NONE)
 def eigh(a: Array, triangle: str, with_vectors: bool) -> tuple[Array, Array]:
     _require_matrices(a)
-    vectors, values = by_matrix(lax.linalg.eigh, a, lower=triangle.upper() == "L", symmetrize_input=False)
+    vectors, values = lax.linalg.eigh(a, lower=triangle.upper() == "L", symmetrize_input=False)
     return values, vectors if with_vectors else jnp.zeros(0)
 
 
@@ -236,9 +233,9 @@ def svd(a: Array, full: bool, with_vectors: bool, driver: str | None) -> tuple[A
     _require_matrices(a)
     require(jnp.isfinite(a), "the input matrix contained non-finite values", FactorisationError)
     if with_vectors:
-        return tuple(by_matrix(lax.linalg.svd, a, full_matrices=full))
+        return tuple(lax.linalg.svd(a, full_matrices=full))
     return (
         jnp.zeros(0, a.dtype),
-        by_matrix(lax.linalg.svd, a, full_matrices=False, compute_uv=False),
+        lax.linalg.svd(a, full_matrices=False, compute_uv=False),
         jnp.zeros(0, a.dtype),
     )

@@ -1,11 +1,9 @@
 """Matrix products, distances and Fourier transforms."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -59,27 +57,10 @@ def pdist(x: Array, p: float) -> Array:
     return norm(x[first] - x[second], p, -1)
 
 
-def by_matrix(routine: Callable[..., Any], *operands: Array, **options: Any) -> Any:
-    """Apply one of LAPACK's routines to a batch, on CPU one matrix at a time.
-
-    There a batched call waits for helpers from XLA's pool while it occupies a thread of it. As many calls at once as
-    the pool has threads then wait for ever.
-    """
-    call, batch = functools.partial(routine, **options), operands[0].shape[:-2]
-    if math.prod(batch) == 1 or not all(x.size for x in operands):
-        return call(*operands)
-
-    def in_turn(*operands: Array) -> Any:
-        results = lax.map(lambda each: call(*each), [x.reshape(-1, *x.shape[len(batch) :]) for x in operands])
-        return jax.tree.map(lambda y: y.reshape(*batch, *y.shape[1:]), results)
-
-    return lax.platform_dependent(*operands, cpu=in_turn, default=call)
-
-
 @rule("linalg_solve_triangular")
 def solve_triangular(a: Array, b: Array, upper: bool, left: bool, unit: bool, *, out: Spec) -> Array:
     a, b = jnp.broadcast_to(a, out.shape[:-2] + a.shape[-2:]), jnp.broadcast_to(b, out.shape)
-    return by_matrix(lax.linalg.triangular_solve, a, b, left_side=left, lower=not upper, unit_diagonal=unit)
+    return lax.linalg.triangular_solve(a, b, left_side=left, lower=not upper, unit_diagonal=unit)
 
 
 def _normalized(x: Array, normalization: int, shape: Sequence[int], dims: Sequence[int]) -> Array:

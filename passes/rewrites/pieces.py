@@ -13,7 +13,6 @@ from lazyhlo.ir.types import types_of
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.framework.statistics import counting_into
 from lazyhlo.passes.framework.target import target
-from lazyhlo.passes.planning.pending import pending_budget
 
 family = Family()
 
@@ -31,13 +30,9 @@ def run_in_pieces(module: ModuleOp) -> int:
     if all(type_.nbytes <= _LARGEST_KEPT for op in walk(graph_of(module)) for type_ in types_of(op.results)):
         return 0
     # Few programs get here, and the planner is slow to import.
-    from lazyhlo.passes.analysis.liveness import analyse_liveness
     from lazyhlo.passes.planning.writing import replace_contents
     from lazyhlo.passes.split_ops import SplitOps
 
-    # The planner sizes the pieces for a budget, and reports them.
-    if (budget := pending_budget()) is not None and analyse_liveness(module).peak_bytes > budget:
-        return 0
     split = copy_module(module)
     with counting_into(Counter()):
         regions = SplitOps(_LARGEST_KEPT, _LARGEST_KEPT // 2).split(split)

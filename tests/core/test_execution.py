@@ -219,7 +219,7 @@ run_passes(graph, as_pipeline(None).passes)
 print(graph, [name for name in ("jax", "jaxlib", "torch") if name in sys.modules])
 """
     printed = in_new_process(code)
-    assert "%y = lazy.add %k, %x -> tensor<524288x524288xf32>" in printed and printed.endswith("[]\n")
+    assert "%y = lazy.add %k, %0 -> tensor<524288x524288xf32>" in printed and printed.endswith("[]\n")
 
 
 def test_a_huge_tensor_compiles_or_is_refused_but_never_crashes():

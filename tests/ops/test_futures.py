@@ -19,7 +19,7 @@ lazy.graph @main(%x: tensor<4xf32>) {
 
 def test_future_round_trips_and_runs():
     graph = lazyhlo.parse(lower(lazyhlo.parse(PROGRAM)))
-    assert "lazy.async_start %arg0 -> !stablehlo.future<tensor<4xf32>>" in str(graph)
+    assert "lazy.async_start %x -> !stablehlo.future<tensor<4xf32>>" in str(graph)
     assert "lazy.async_done %0 -> tensor<4xf32>" in str(graph)
     x = np.arange(4, dtype=np.float32)
     np.testing.assert_array_equal(lazyhlo.compile(lazyhlo.parse(str(graph)))(x)[0], x)

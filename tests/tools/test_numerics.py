@@ -122,6 +122,7 @@ def test_a_long_loop_is_run_whole(cli, monkeypatch):
 def test_an_unsafe_alias(cli, change, flags, message):
     rewrite = f"""
 if op.name == "lazy.graph":
+    from dataclasses import replace
     first, *rest = op.signature.parameters
     op.update_signature(parameters=(replace(first, {change}), *rest), sync="step")
 """

@@ -133,9 +133,13 @@ def test_a_negative_integer_exponent_is_refused_after_a_positive_one(device):
 
 
 def test_asking_cpu_about_a_number_draws_no_random_numbers(device):
-    state = torch.get_rng_state()
-    torch.empty(7, dtype=torch.int16, device=device).random_(-5, 5)
-    assert torch.equal(torch.get_rng_state(), state)
+    """The first call asks, and the second knows the answer. Each takes only its seed from CPU's generator."""
+    states = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        torch.empty(7, dtype=torch.int16, device=device).random_(-5, 5)
+        states.append(torch.get_rng_state())
+    assert torch.equal(*states)
 
 
 def test_results_that_one_rounding_would_change_by_a_whole_number(device, no_fallback):

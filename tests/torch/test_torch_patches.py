@@ -135,8 +135,8 @@ def test_products_have_the_precision_that_is_asked_for(device, compiled):
     assert precisions(product(x.bfloat16(), x.bfloat16())) == set()
 
 
-def test_convolutions_have_the_precision_that_is_asked_for(device, monkeypatch):
+def test_convolutions_have_the_precision_that_is_asked_for(device):
     x = torch.ones(1, 1, 3).to(device)
     assert precisions(torch.conv1d(x, x)) == {"HIGH"}
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    assert precisions(torch.conv1d(x, x)) == {"HIGHEST"}
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert precisions(torch.conv1d(x, x)) == {"HIGHEST"}

@@ -89,7 +89,8 @@ def _planned(
 ) -> Stage:
     """Compile for a share of the unplanned peak. It runs in a new process, since tuning on a GPU has its own peak."""
     compiled = partial(lazyhlo.compile, graph, target=setup.target, donate=range(donated))
-    unplanned = compiled()
+    # The optimiser would run large values in pieces by itself.
+    unplanned = compiled(passes="optimize{skip=pieces},plain")
     planned = compiled(memory_budget=int(share * unplanned.memory.peak_bytes))
     moves = count_moves(planned.plan)
     require(moves, f"the plan has no {move}: {planned.plan}")

@@ -15,9 +15,9 @@ import lazyhlo
 from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import type_of
+from lazyhlo.passes.optimize import Optimize
 from lazyhlo.passes.planning.pending import planning_for
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
-from lazyhlo.passes.rewrites.pieces import run_in_pieces
 from lazyhlo.runtime import budgets
 
 
@@ -259,7 +259,9 @@ def test_pieces_are_used_without_a_budget_only_where_they_save_time():
 
     def regions(function, *shape):
         operand = jax.ShapeDtypeStruct(shape, np.float32)
-        return run_in_pieces(after("inline,plain", stablehlo_of(function, operand, operand)))
+        module = after("inline,plain", stablehlo_of(function, operand, operand))
+        Optimize(only=("pieces",)).apply_typed(module)
+        return sum(isinstance(op, ops.WhileOp) for op in walk(module))
 
     assert regions(similarities, 8192, 16) == 1
     with planning_for(10**7):

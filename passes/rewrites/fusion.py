@@ -97,12 +97,7 @@ def store_overlapping_reads(module: ModuleOp) -> int:
                     in_place = max(in_place, times * size)
             reads[op.result] = max((moved + in_place) / max(size, 1), 1)
             is_often = reads[op.result] >= (_MOST_READS if size >= _LEAST_ELEMENTS else _MOST_SMALL_READS)
-            if (
-                is_often
-                and _is_shifted(op.result, reads)
-                and not isinstance(op, ops.ReshapeOp)
-                and _computes(op.result)
-            ):
+            if is_often and _is_shifted(op.result) and not isinstance(op, ops.ReshapeOp) and _computes(op.result):
                 found.append(op.result)
                 reads[op.result] = 1
         return found
@@ -110,12 +105,11 @@ def store_overlapping_reads(module: ModuleOp) -> int:
     return _everywhere(module, find)
 
 
-def _is_shifted(value: SSAValue, reads: dict[SSAValue, float]) -> bool:
+def _is_shifted(value: SSAValue) -> bool:
     """Whether its users read `value` at several indices, and not at the same one under different shapes."""
     users = users_of(value)
     return any(
-        _is_shifted(user.result, reads) if isinstance(user, ops.ReshapeOp) else isinstance(user, MOVING)
-        for user in users
+        _is_shifted(user.result) if isinstance(user, ops.ReshapeOp) else isinstance(user, MOVING) for user in users
     )
 
 

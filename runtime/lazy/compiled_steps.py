@@ -26,7 +26,6 @@ from lazyhlo.runtime.lazy.fragments import keepalives_of
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import FINISHED, Blame, Node, buffer_origin, padded_origin
 from lazyhlo.runtime.lazy.precautions import Precautions
-from lazyhlo.runtime.lazy.replays import outside_spans
 from lazyhlo.runtime.lazy.rooms import refit
 from lazyhlo.runtime.lazy.scalars import ScalarVector
 from lazyhlo.runtime.lazy.splicing import Splicer
@@ -60,6 +59,7 @@ class CompiledStep:
         positions: Sequence[Position | None],
         grid: Grid | None,
         settings: Settings,
+        why_exact: str | None = None,
     ) -> None:
         self.structure, self.boundary, self.positions = structure, boundary, positions
         target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
@@ -68,7 +68,7 @@ class CompiledStep:
             callbacks = splicer.callbacks
             self.callers = [node for node, _ in callbacks]
             # An outside pass may count on a kernel having the operands that it was called with.
-            may_carry = not any(outside_spans(settings.pipeline.passes))
+            may_carry = not settings.has_outside_pass
             self.precautions = (
                 Precautions(module, structure, boundary, self.callers, grid, may_carry) if callbacks else None
             )
@@ -82,7 +82,9 @@ class CompiledStep:
             raise Error(f"the passes change the parameters or results of a step, whose tensors then do not fit; {way}")
         self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        sketch = recompiles.Sketch(structure, boundary, positions, settings, digests, jax_settings, target, self.bounds)
+        sketch = recompiles.Sketch(
+            structure, boundary, positions, settings, digests, jax_settings, target, self.bounds, why_exact
+        )
         recompiles.note(sketch, is_new)
         self.executable = executable = cached.executable
         self.running = cached.callbacks.running

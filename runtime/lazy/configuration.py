@@ -21,6 +21,7 @@ from lazyhlo.passes.framework.registry import LOWERING, known_names
 from lazyhlo.passes.optimize import with_tuning
 from lazyhlo.passes.pipeline import Pipeline, as_pipeline
 from lazyhlo.runtime.jax_adapter import DEFAULT_DEVICE_SETTING, compile_settings
+from lazyhlo.runtime.lazy.replays import outside_spans
 from lazyhlo.runtime.lazy.tape import TAPES
 from lazyhlo.runtime.targets import Target, as_target, check_target_name, with_default_device
 
@@ -75,6 +76,10 @@ class Settings:
         if not self.aliasing:
             passes = tuple(replace(p, enabled=False) if isinstance(p, AliasBuffers) else p for p in passes)
         return self.passes._replace(passes=passes)
+
+    @cached_property
+    def has_outside_pass(self) -> bool:
+        return any(outside_spans(self.pipeline.passes))
 
     @property
     def key(self) -> Hashable:

@@ -33,6 +33,8 @@ class Sketch(NamedTuple):
     target: Target
     bounds: Sequence[int]
     """What its changing sizes are padded to."""
+    why_exact: str | None
+    """Why they are not padded, if that is known. None if they are, or have stopped changing."""
 
 
 class _Op(NamedTuple):
@@ -46,7 +48,6 @@ class _Op(NamedTuple):
 
 _EARLIER: deque[Sketch] = deque(maxlen=16)
 _latest: tuple[Sketch, list[Sketch]] | None = None
-_why_exact: str | None = ""
 _COMPILES = Cache[int](1024)
 _TOO_MANY_COMPILES = 10
 _SIZES_REMEDY = "Pad or crop the inputs to a few sizes."
@@ -59,17 +60,11 @@ _REMEDIES = {
 }
 
 
-def note_why_exact(reason: str | None) -> None:
-    """Say why the step in hand is not padded to a bucket, if its sizes change. None if they have stopped changing."""
-    global _why_exact
-    _why_exact = reason
-
-
 def note(sketch: Sketch, was_compiled: bool) -> None:
     global _latest
     if was_compiled:
         _latest = (sketch, list(_EARLIER))
-        if not sketch.bounds and _why_exact is not None:
+        if sketch.why_exact is not None:
             _count_for_line(sketch)
         if sketch.settings.log_recompiles and _EARLIER:
             print(f"lazyhlo compiled again: {why_recompiled()}", file=sys.stderr)
@@ -83,7 +78,7 @@ def _count_for_line(sketch: Sketch) -> None:
     if line is None or count != _TOO_MANY_COMPILES or not (cause := why_recompiled()):
         return
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in cause), _GENERAL_REMEDY)
-    if remedy is _SIZES_REMEDY and (reason := _why_exact or _changing_op(sketch)):
+    if remedy is _SIZES_REMEDY and (reason := sketch.why_exact or _changing_op(sketch)):
         remedy = f"It is not padded to a bucket because {reason}. {remedy}"
     message = f"lazyhlo has compiled the step that ends here {count} times. The latest cause: {cause}. {remedy}"
     warnings.warn_explicit(message, RuntimeWarning, line.file, line.line)

@@ -16,7 +16,6 @@ from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.arguments import await_array, put
 from lazyhlo.runtime.errors import RunError
 from lazyhlo.runtime.forks import use_xla
-from lazyhlo.runtime.lazy.assembly import boundary_of
 from lazyhlo.runtime.lazy.callbacks import refuse_in_callback
 from lazyhlo.runtime.lazy.compiled_steps import CompiledStep
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings, current_settings
@@ -24,12 +23,11 @@ from lazyhlo.runtime.lazy.initial_state import settle_initial_state
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Blame, Buffer, Call, Node, Scalar, buffer_origin, padded_origin, position_of_node
 from lazyhlo.runtime.lazy.padding.families import known_bucket, new_bucket
+from lazyhlo.runtime.lazy.padding.requests import Request
 from lazyhlo.runtime.lazy.portions import add_requirements, before_loop, by_mesh, with_requirements
 from lazyhlo.runtime.lazy.rooms import copy_in_room, elements_of
-from lazyhlo.runtime.lazy.scalars import pack
 from lazyhlo.runtime.lazy.skipping import find_last_updates, find_skips, note_failure
-from lazyhlo.runtime.lazy.step_mesh import grid_of_step, grids_of_nodes
-from lazyhlo.runtime.lazy.structure import Structure, structure_of
+from lazyhlo.runtime.lazy.structure import structure_of
 from lazyhlo.runtime.lazy.tape import MAX_PENDING_OPS, TAPES, THREAD, Tape, Work, pending_in
 from lazyhlo.runtime.room import run_error, translating_xla
 
@@ -162,9 +160,8 @@ def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None
                 add_requirements(nodes, is_read=False)
                 structure = structure_of(nodes)
             held = structure.held(nodes)
-            step = _STEPS.get((structure, held, None, settings.key)) or known_bucket(
-                structure, nodes, held, None, settings
-            )
+            request = Request(structure, nodes, held, None, settings)
+            step = _compiled_for(request)
             if step is None and settle_initial_state(structure, nodes, held, settings):
                 continue
             if step is None and (first := before_loop(structure, nodes)):
@@ -176,36 +173,29 @@ def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None
                     _barrier(part, settings, blame)
                 return
             else:
-                return _run(step, structure, nodes, held, None, settings, blame)
+                return _run(step, request, blame)
         finally:
             # An error's traceback keeps the list.
             nodes.clear()
 
 
-def _run(
-    step: CompiledStep | None,
-    structure: Structure,
-    nodes: list[Node],
-    held: bytes,
-    roots: int | None,
-    settings: Settings,
-    blame: Blame,
-) -> None:
-    if step is None and (padded := new_bucket(structure, nodes, held, roots, settings)):
+def _compiled_for(request: Request) -> CompiledStep | None:
+    return _STEPS.get(request.key) or known_bucket(request)
+
+
+def _run(step: CompiledStep | None, request: Request, blame: Blame) -> None:
+    nodes, settings = request.nodes, request.settings
+    if step is None and (padded := new_bucket(request)):
         step = padded
     elif step is None or not step.is_current(settings) or not step.load_scalars(nodes):
         varying = {index for vector in step.vectors for index in vector.varying(nodes)} if step else set()
-        boundary = boundary_of(structure, nodes, held, roots, settings.aliasing)
-        boundary.scalars = pack(structure, nodes, varying)
-        positions = [position_of_node(node) for node in nodes[: structure.pending]]
-        grid = grid_of_step(structure, grids_of_nodes(structure, positions))
-        step = CompiledStep(structure, boundary, positions, grid, settings)
+        step = CompiledStep(*request.blueprint(varying), request.why_exact)
         _STEPS.limit = settings.cache_size
-        _STEPS.put((structure, held, roots, settings.key), step)
+        _STEPS.put(request.key, step)
         step.load_scalars(nodes)
     else:
         TOTALS["cache_hits"] += 1
-    structure.runs += 1
+    request.structure.runs += 1
     _last_results[:] = map(ref, step.run(nodes, blame)[-2:])
 
 
@@ -252,13 +242,14 @@ def _read(nodes: list[Node], effects: list[Call], settings: Settings, blame: Bla
         add_requirements(nodes, is_read=True)
     structure = structure_of(nodes)
     held = structure.held(nodes)
-    step = _STEPS.get((structure, held, roots, settings.key)) or known_bucket(structure, nodes, held, roots, settings)
+    request = Request(structure, nodes, held, roots, settings)
+    step = _compiled_for(request)
     if step is None and (first := before_loop(structure, nodes)):
         _read(first, [], settings, blame)
     elif step is None and by_mesh(structure, nodes, held):
         _read(nodes[:1], effects, settings, blame)
     else:
-        _run(step, structure, nodes, held, roots, settings, blame)
+        _run(step, request, blame)
 
 
 def buffer_of(node: Node) -> Any:

@@ -8,15 +8,13 @@ import numpy as np
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.lazy import recompiles
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
-from lazyhlo.runtime.lazy.nodes import MESHES_SEEN, Node
-from lazyhlo.runtime.lazy.padding.buckets import Workload
+from lazyhlo.runtime.lazy.nodes import MESHES_SEEN
+from lazyhlo.runtime.lazy.padding.buckets import Policy, Workload
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep, Sample, StaysExact
 from lazyhlo.runtime.lazy.padding.requests import Request
 from lazyhlo.runtime.lazy.padding.series import Series
 from lazyhlo.runtime.lazy.padding.variables import Vector
-from lazyhlo.runtime.lazy.replays import outside_spans
 from lazyhlo.runtime.lazy.structure import Structure
 
 _MOST_SERIES = 32
@@ -37,17 +35,22 @@ class _Family:
         key = numbers[self.is_exact].tobytes()
         return self.series.get(key) or self.series.put(key, Series(numbers))
 
-    def compile_for(self, request: Request) -> PaddedStep | None:
+    def step_for(self, request: Request) -> PaddedStep | None:
         series = self.series_of(request.numbers)
         choice = series.choice_for(request)
-        if not callable(choice):
-            recompiles.note_why_exact(_NO_ROOM if series.is_cramped else None)
+        if isinstance(choice, PaddedStep):
             return choice
+        request.policy = choice
+        if choice is None:
+            request.why_exact = _NO_ROOM if series.is_cramped else None
+        return None
+
+    def compile_for(self, request: Request, policy: Policy) -> PaddedStep | None:
+        series = self.series_of(request.numbers)
         try:
-            step = series.compile_for(request, choice)
+            step = series.compile_for(request, policy)
         except StaysExact as refusal:
-            self.reason = refusal.reason or self.reason
-            recompiles.note_why_exact(self.reason)
+            request.why_exact = self.reason = refusal.reason or self.reason
             if not refusal.variables:
                 if not len(series.variables):
                     _SEEN_ONCE.put(series, request.sample(set()))
@@ -56,11 +59,11 @@ class _Family:
             self.series.cache_clear()
             for earlier in series.variables.samples[:-1]:
                 self.series.put(earlier[self.is_exact].tobytes(), Series(earlier))
-            return self.compile_for(request)
+            return self.compile_for(request, Workload.first_bounds)
         _pad_earlier_steps(step)
         if step.has_room(request.nodes):
             return step
-        recompiles.note_why_exact(_NO_ROOM)
+        request.why_exact = _NO_ROOM
         return None
 
 
@@ -68,29 +71,22 @@ _FAMILIES = Cache[_Family](DEFAULTS.cache_size)
 _SEEN_ONCE = Cache[Sample](12)
 
 
-def known_bucket(
-    structure: Structure, nodes: list[Node], held: bytes, roots: int | None, settings: Settings
-) -> PaddedStep | None:
-    """A step that is compiled already and holds these nodes, loaded with their sizes."""
-    if _obstacle(structure, settings):
+def known_bucket(request: Request) -> PaddedStep | None:
+    """A step that is compiled already and holds the request, loaded with its sizes. Failing that, set its `policy`."""
+    if obstacle := _obstacle(request.structure, request.settings):
+        request.policy, request.why_exact = None, obstacle
         return None
-    request = Request(structure, nodes, held, roots, settings)
     family = _FAMILIES.get(request.family)
-    choice = family and family.series_of(request.numbers).choice_for(request)
-    return choice if isinstance(choice, PaddedStep) else None
+    return family and family.step_for(request)
 
 
-def new_bucket(
-    structure: Structure, nodes: list[Node], held: bytes, roots: int | None, settings: Settings
-) -> PaddedStep | None:
-    """Compile a step for the bucket of these nodes and load it, or give None if they are to run exactly."""
-    recompiles.note_why_exact(obstacle := _obstacle(structure, settings))
-    if obstacle:
+def new_bucket(request: Request) -> PaddedStep | None:
+    """Compile and load a step for a request that has no known bucket, or give None if it is to run exactly."""
+    if request.policy is None:
         return None
-    request = Request(structure, nodes, held, roots, settings)
-    _FAMILIES.limit = settings.cache_size
+    _FAMILIES.limit = request.settings.cache_size
     family = _FAMILIES.get(request.family) or _FAMILIES.put(request.family, _Family(len(request.numbers)))
-    return family.compile_for(request)
+    return family.compile_for(request, request.policy)
 
 
 def _obstacle(structure: Structure, settings: Settings) -> str:
@@ -98,7 +94,7 @@ def _obstacle(structure: Structure, settings: Settings) -> str:
         return "pad_shapes is off"
     if settings.target_in_force.is_compile_only:
         return "its target is compile-only"
-    if any(outside_spans(settings.pipeline.passes)):
+    if settings.has_outside_pass:
         return "an outside pass could take padding for elements"
     if MESHES_SEEN and not all(each.is_fully_addressable for origin in structure.origins if (each := origin.sharding)):
         return "it runs in several processes"

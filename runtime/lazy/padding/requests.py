@@ -1,4 +1,4 @@
-"""A step that has no exact executable, as the search for its bucket sees it."""
+"""A step that is about to run, as the search for its executable sees it."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,37 +7,63 @@ from typing import Any
 
 import numpy as np
 
-from lazyhlo.runtime.lazy.assembly import boundary_of
+from lazyhlo.ir.errors import Position
+from lazyhlo.runtime.lazy.assembly import Boundary, boundary_of
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.nodes import Node, Origin, position_of_node
+from lazyhlo.runtime.lazy.padding.buckets import Policy, Workload
 from lazyhlo.runtime.lazy.padding.padded_steps import Sample, Seeds
 from lazyhlo.runtime.lazy.padding.variables import Vector
 from lazyhlo.runtime.lazy.rooms import REFITTED
 from lazyhlo.runtime.lazy.scalars import pack
-from lazyhlo.runtime.lazy.step_mesh import grid_of_step, grids_of_nodes
+from lazyhlo.runtime.lazy.step_mesh import Grid, grid_of_step, grids_of_nodes
 from lazyhlo.runtime.lazy.structure import Structure
+
+Blueprint = tuple[Structure, Boundary, list[Position | None], Grid | None, Settings]
+"""What a `CompiledStep` is made from."""
 
 
 class Request:
-    """A step that is waiting to run."""
+    """A step that is waiting to run. Making one costs nothing, and an exact executable needs only its `key`."""
 
     def __init__(
         self, structure: Structure, nodes: list[Node], held: bytes, roots: int | None, settings: Settings
     ) -> None:
-        self.structure, self.nodes, self.settings = structure, nodes, settings
-        self.boundary = boundary_of(structure, nodes, held, roots, settings.aliasing)
-        platform = settings.platform
-        described = [origin.described.get(platform) or _describe(origin, platform) for origin in structure.origins]
-        outlines, self._parts = zip(*described, strict=True)
-        self.numbers: Vector = np.concatenate(self._parts)
-        self.family = outlines, structure.wiring, roots, settings.key
-        """What it has in common with all steps that differ from it only in their numbers."""
+        self.structure, self.nodes, self.held, self.roots, self.settings = structure, nodes, held, roots, settings
+        self.key = structure, held, roots, settings.key
+        self.policy: Policy | None = Workload.first_bounds
+        """How to choose its bounds if no bucket holds it. None if it is to be compiled exactly."""
+        self.why_exact: str | None = ""
+        """Why it is not padded, if that is known. None if its sizes have stopped changing."""
 
-    def sample(self, varying_scalars: set[int]) -> Sample:
+    @cached_property
+    def boundary(self) -> Boundary:
+        return boundary_of(self.structure, self.nodes, self.held, self.roots, self.settings.aliasing)
+
+    @cached_property
+    def _described(self) -> tuple[Any, ...]:
+        """The outline of each node, and the numbers of each."""
+        platform, origins = self.settings.platform, self.structure.origins
+        described = [origin.described.get(platform) or _describe(origin, platform) for origin in origins]
+        return tuple(zip(*described, strict=True))
+
+    @cached_property
+    def numbers(self) -> Vector:
+        return np.concatenate(self._described[1])
+
+    @property
+    def family(self) -> Hashable:
+        """What it has in common with all steps that differ from it only in their numbers."""
+        return self._described[0], self.structure.wiring, self.roots, self.settings.key
+
+    def blueprint(self, varying_scalars: set[int]) -> Blueprint:
         boundary = replace(self.boundary, scalars=pack(self.structure, self.nodes, varying_scalars))
         positions = [position_of_node(node) for node in self.nodes[: self.structure.pending]]
         grid = grid_of_step(self.structure, grids_of_nodes(self.structure, positions))
-        return Sample(self.structure, boundary, positions, grid, self.settings, self.numbers, [*map(len, self._parts)])
+        return self.structure, boundary, positions, grid, self.settings
+
+    def sample(self, varying_scalars: set[int]) -> Sample:
+        return Sample(*self.blueprint(varying_scalars), self.numbers, [*map(len, self._described[1])])
 
     @cached_property
     def padded_dimensions(self) -> Seeds:

@@ -5,7 +5,7 @@ import pytest
 
 import lazyhlo
 from lazyhlo.runtime.lazy import cache, recompiles, steps
-from lazyhlo.runtime.lazy.padding import families
+from lazyhlo.runtime.lazy.padding import families, growth
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +29,7 @@ def forget(monkeypatch):
     cache._EXECUTABLES.cache_clear()
     families._FAMILIES.cache_clear()
     families._SEEN_ONCE.cache_clear()
+    growth._GROWN.cache_clear()
     recompiles._COMPILES.cache_clear()
     monkeypatch.setattr(recompiles, "_latest", None)
     recompiles._EARLIER.clear()

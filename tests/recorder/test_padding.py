@@ -145,6 +145,15 @@ def test_a_growing_tensor_is_updated_in_place():
     np.testing.assert_array_equal(keys, np.concatenate(rows))
 
 
+def test_tables_that_each_gain_a_column_are_not_padded():
+    for rows in (30, 30, 30):
+        table = xp.concat([xp.asarray(data(rows, 6)), xp.ones((rows, 1), dtype=xp.float32)], axis=1)
+        lazyhlo.mark_step()
+        other = xp.concat([xp.asarray(data(rows, 6)) * 2, table[:, :1]], axis=1)
+        lazyhlo.mark_step()
+        assert all(each._node.origin.room is each._node.type for each in (table, other))
+
+
 def test_a_product_may_sum_nothing():
     for length in (5, 9, 300):
         x = xp.asarray(data(length, 0))

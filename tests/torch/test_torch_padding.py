@@ -82,6 +82,27 @@ def test_a_second_prompt_compiles_nothing(device):
     assert compiles() == before
 
 
+@pytest.mark.parametrize("length, cache", [(3, "static"), (4, None)])
+def test_the_step_for_a_token_is_compiled_once(device, length, cache):
+    model, prompt, counts = llama(), torch.randint(1, 50, (1, length)), []
+    options = {"min_new_tokens": 6, "max_new_tokens": 6, "pad_token_id": 0, "cache_implementation": cache}
+    expected = model.generate(prompt, **options)
+    model.to(device).register_forward_pre_hook(lambda *_: counts.append(compiles()))
+    assert torch.equal(model.generate(prompt.to(device), **options).cpu(), expected)
+    assert counts[3] == counts[5]
+
+
+def test_a_window_that_moves_along_with_a_length_keeps_its_executable(device):
+    table, counts = torch.randn(40, 3), []
+    moved = table.to(device)
+    for start in range(2, 30):
+        x = torch.randn(5 + start % 3, 3)
+        total = (x.to(device) * moved[start]).sum().item()
+        assert total == pytest.approx((x * table[start]).sum().item(), abs=1e-5)
+        counts.append(compiles())
+    assert counts[1] == counts[-1]
+
+
 def test_nor_does_a_second_batch_of_prompts_with_padding_of_their_own(device):
     sizes = {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": None}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval()

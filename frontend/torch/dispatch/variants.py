@@ -12,18 +12,19 @@ from lazyhlo.frontend.torch.dispatch.recorder import Traced
 from lazyhlo.frontend.torch.dispatch.signatures import CallSignature, Operator, with_sliding_views
 from lazyhlo.frontend.torch.dispatch.traced_ops import TracedOp, trace_op
 from lazyhlo.ir.caches import Cache
+from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep
 
 _MISSING: Any = object()
 _MOST_SHARED = 512
-# An op that meets slices at more offsets than this is in a loop, such as one over minibatches. Its further offsets
-# become parameters, so that they compile nothing.
+# An op that meets slices at more offsets than this in a row is in a loop, such as one over minibatches. Its further
+# offsets become parameters, so that they are not traced anew.
 _MOST_CONSTANT_OFFSETS = 4
 
 
 class _Slices:
     """Where one call has sliced its operands.
 
-    An offset that comes along with new shapes, as in generating text, stays a constant however many there are. Padding
+    An offset that changes along with sizes, as in generating text, stays a constant however many there are. Padding
     makes a parameter of it as it does of the sizes, and a second form of the op would be a second step to compile.
     """
 
@@ -32,13 +33,14 @@ class _Slices:
 
     def __init__(self) -> None:
         self.constant: set[tuple[int, ...]] = set()
-        self.counted, self.shapes_at_last = 0, _Slices.new_shapes
+        """The offsets since sizes last changed."""
+        self.changes = 0
 
     def is_constant(self, offsets: tuple[int, ...]) -> bool:
-        if offsets not in self.constant and self.counted < _MOST_CONSTANT_OFFSETS:
+        if offsets not in self.constant and len(self.constant) < _MOST_CONSTANT_OFFSETS:
+            if self.changes != (changes := _Slices.new_shapes + PaddedStep.runs_at_other_sizes):
+                self.constant, self.changes = set(), changes
             self.constant.add(offsets)
-            self.counted += self.shapes_at_last == _Slices.new_shapes
-            self.shapes_at_last = _Slices.new_shapes
         return offsets in self.constant
 
 

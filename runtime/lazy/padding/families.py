@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyhlo.ir import dtypes
 from lazyhlo.ir.caches import Cache
-from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
 from lazyhlo.runtime.lazy.nodes import MESHES_SEEN
 from lazyhlo.runtime.lazy.padding.buckets import Policy, Workload
+from lazyhlo.runtime.lazy.padding.growth import dimensions_of_length, input_types
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep, Sample, StaysExact
 from lazyhlo.runtime.lazy.padding.requests import Request
 from lazyhlo.runtime.lazy.padding.series import Series
@@ -18,8 +17,6 @@ from lazyhlo.runtime.lazy.padding.variables import Vector
 from lazyhlo.runtime.lazy.structure import Structure
 
 _MOST_SERIES = 32
-# A shorter dimension is more likely to be a batch.
-_SHORTEST_PROMPT = 4
 _NO_ROOM = "its bucket takes more memory than can be had"
 
 
@@ -111,22 +108,9 @@ def _pad_earlier_steps(step: PaddedStep) -> None:
     # Those of the weights, which may have such a length by chance.
     fixed = {room for index, room in step.rooms if room is origins[index].type}
     for series, sample in list(_SEEN_ONCE.entries.items()) if lengths else ():
-        types = [sample.structure.origins[index].type for index in sample.boundary.buffers]  # type: ignore[attr-defined]
-        seeds = [
-            (number, at)
-            for number, type_ in enumerate(types)
-            for at, size in enumerate(_possible_lengths(type_))
-            if size in lengths and size >= _SHORTEST_PROMPT and type_ not in fixed
-        ]
+        seeds = dimensions_of_length(input_types(sample.structure, sample.boundary), lengths, fixed)
         if seeds and series.has_run_once and sample.settings is step.settings:
             with contextlib.suppress(StaysExact):
                 series.compile(sample, seeds, Workload.first_bounds)
     if lengths:
         _SEEN_ONCE.cache_clear()
-
-
-def _possible_lengths(type_: Tensor) -> tuple[int, ...]:
-    """Its dimensions without those that are more likely to count features, as all of a weight's do."""
-    if type_.dtype not in dtypes.FLOAT:
-        return type_.shape
-    return type_.shape[:-1] if type_.rank > 2 else ()

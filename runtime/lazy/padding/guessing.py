@@ -62,8 +62,10 @@ def _changing(graph_ops: Sequence[LazyOp], seeds: set[Dimension]) -> set[Dimensi
 
 
 def _is_given(dimension: Dimension) -> bool:
-    """Whether it is an input's, or the length of a join, which no index links to those of its parts."""
+    """Whether it is an input's, or the length of a join or of a part, which no index links to its operands'."""
     owner, at = dimension[0].owner, dimension[1]
+    if isinstance(owner, ops.SliceOp):
+        return _size((owner.operand, at)) != _size(dimension)
     return isinstance(owner, Block) or (isinstance(owner, ops.ConcatenateOp) and owner.dimension == at)
 
 

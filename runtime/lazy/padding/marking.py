@@ -15,6 +15,7 @@ from lazyhlo.ir.outline import Place, places_of
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.types import Tensor, type_of, types_of
 from lazyhlo.passes.framework.building import Build
+from lazyhlo.passes.framework.matching import users_of
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.runtime.lazy.assembly import Boundary
 from lazyhlo.runtime.lazy.padding.buckets import HOST_BYTES_PER_SECOND, Bounds, Workload
@@ -60,6 +61,13 @@ class Marking:
         every = walk(self.graph)
         self.op_count = len(every)
         self.ops = [op for op in every if not self.dimensions.keys().isdisjoint((*op.operands, *op.results))]
+
+    @property
+    def moves_a_box(self) -> bool:
+        """Whether a variable is the place at which an op reads or writes a part of a tensor."""
+        owners = [place.owner for place, _ in self.attributes]
+        users = [user for op in owners if isinstance(op, ops.ConstantOp) for user in users_of(op.result)]
+        return any(isinstance(op, ops.SliceOp | ops.DynamicUpdateSliceOp) for op in (*owners, *users))
 
     def workload(self, target: TargetDescription) -> Workload:
         work = Workload(self.variables.histories(), self.op_count)

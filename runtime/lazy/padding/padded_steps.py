@@ -67,6 +67,9 @@ Seeds = Sequence[tuple[int, int]]
 
 
 class PaddedStep(CompiledStep):
+    runs_at_other_sizes = 0
+    """How many steps have run with padded dimensions. While it rises, a program's sizes are changing."""
+
     def __init__(self, sample: Sample, variables: Variables | Seeds, policy: Policy) -> None:
         """Compile for the sample's bucket, or raise `StaysExact`. From seeds, the variables are guessed."""
         self._sample, self._known, self._policy = sample, variables, policy
@@ -100,7 +103,7 @@ class PaddedStep(CompiledStep):
         if marking.unreachable:
             raise StaysExact("the sizes change within a function that is not inlined", [*marking.unreachable])
         self.workload = work = marking.workload(settings.target_in_force.description)
-        if not work.dimensions:
+        if not (work.dimensions or marking.moves_a_box):
             raise StaysExact("")
         values = [history[-1] for history in work.histories]
         bounds = self._policy(work, values)
@@ -161,6 +164,7 @@ class PaddedStep(CompiledStep):
 
     def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
         results = super().run(nodes, blame)
+        PaddedStep.runs_at_other_sizes += bool(self.workload.dimensions)
         _TRIMMER.note_run(self._padded_nodes(nodes), self._padded_bytes)
         return results
 

@@ -65,7 +65,7 @@ class Request:
     def sample(self, varying_scalars: set[int]) -> Sample:
         return Sample(*self.blueprint(varying_scalars), self.numbers, [*map(len, self._described[1])])
 
-    @cached_property
+    @property
     def padded_dimensions(self) -> Seeds:
         """Those of the inputs that padded steps have made, and of others of their shape, as are a mask's tokens."""
         inputs: list[Any] = [self.nodes[index] for index in self.boundary.buffers]

@@ -8,6 +8,7 @@ from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error
 from lazyhlo.runtime.lazy.configuration import DEFAULTS
 from lazyhlo.runtime.lazy.padding.buckets import HOST_BYTES_PER_SECOND, Policy, Workload
+from lazyhlo.runtime.lazy.padding.growth import growing_dimensions
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep, Sample, Seeds, SplitPadding, StaysExact
 from lazyhlo.runtime.lazy.padding.requests import Request
 from lazyhlo.runtime.lazy.padding.variables import Variables, Vector
@@ -77,11 +78,12 @@ class Series:
         if policy is Workload.tight_bounds:
             for step in self.steps:
                 step.waste.clear()
-        if not (request.padded_dimensions or self._is_changing()):
+        seeds = [*request.padded_dimensions, *growing_dimensions(request.structure, request.boundary)]
+        if not (seeds or self._is_changing()):
             self._exact.append((request.structure, request.structure.runs))
             raise StaysExact("")
         sample = request.sample(self._varying_scalars)
-        step = self.compile(sample, self.variables if len(self.variables) else request.padded_dimensions, policy)
+        step = self.compile(sample, self.variables if len(self.variables) else seeds, policy)
         step.load_scalars(request.nodes)
         step.load_sizes([history[-1] for history in step.workload.histories], request.nodes, request.boundary)
         return step

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import tensor_of
 from lazyhlo.passes.framework.building import Build, shape_of
+from lazyhlo.passes.framework.matching import made_by
 
 _SUMMED_IN_PLACE = ("f32", "f64", "i32", "i64")
 
@@ -33,6 +34,14 @@ def factors_of(op: ops.DotGeneralOp) -> list[Factor]:
             free += axis not in batch and axis not in summed
         factors.append(Factor(value, labels))
     return factors
+
+
+def through_transposes(factor: Factor) -> Factor:
+    """The same factor, read from the value that was transposed to make it."""
+    inner = made_by(factor.value, ops.TransposeOp)
+    if not inner:
+        return factor
+    return Factor(inner.operand, [factor.labels[inner.permutation.index(axis)] for axis in range(len(factor.labels))])
 
 
 def result_labels(op: ops.DotGeneralOp) -> list[int]:

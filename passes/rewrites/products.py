@@ -10,19 +10,24 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.op import tensor_of
+from lazyhlo.ir.xdsl_adapter import erase_op
 from lazyhlo.passes.framework.building import Build, shape_of
-from lazyhlo.passes.framework.matching import has_note, is_inside, made_by, note, only_user
+from lazyhlo.passes.framework.matching import has_note, is_inside, note, only_user
 from lazyhlo.passes.framework.rules import Family
+from lazyhlo.passes.planning.pending import is_short_of_memory
 from lazyhlo.passes.rewrites.choices import Form, choose
 from lazyhlo.passes.rewrites.costs import seconds_to_copy, seconds_to_multiply, transposing_effort
-from lazyhlo.passes.rewrites.factors import Factor, factors_of, is_plain
+from lazyhlo.passes.rewrites.factors import Factor, factors_of, is_plain, through_transposes
 from lazyhlo.passes.rewrites.loops import ALWAYS_HOISTED_BYTES
 from lazyhlo.passes.rewrites.op_kinds import is_computed
 from lazyhlo.passes.rewrites.reductions import stores_its_terms
+from lazyhlo.passes.rewrites.zero_rows import gradient_products, has_masked_attention, without_zero_rows
 
 family = Family()
 
@@ -33,6 +38,21 @@ _FULL_ROW, _FULL_COLUMN = 16, 4
 # The library packs its right operand. Reading that by columns costs this share of a copy.
 _PACKING_BY_COLUMNS = 0.3
 _LAID_OUT = "laid_out"
+
+
+@family.rule()
+def skip_zero_rows(module: ModuleOp) -> int:
+    """In a model that masks its attention, a large product with a gradient leaves out the padding tokens' zeros."""
+    body = graph_of(module).body
+    products = gradient_products(body)
+    # The planner cannot cut the branches into pieces.
+    if not products or not has_masked_attention(body) or is_short_of_memory(module):
+        return 0
+    # One product's result may be another's operand, so all are built before any is replaced.
+    for product, result in [(product, without_zero_rows(product)) for product in products]:
+        product.op.result.replace_all_uses_with(result)
+        erase_op(product.op)
+    return len(products)
 
 
 @family.rule(ops.DotGeneralOp)
@@ -62,7 +82,7 @@ def lay_out_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None:
     """A product's operands are transposed and merged into matrices, in the way that moves least."""
     if has_note(op, _LAID_OUT) or op.algorithm or not all(tensor_of(value).size for value in op.operands):
         return None
-    factors = [_through_transposes(factor) for factor in factors_of(op)]
+    factors = [through_transposes(factor) for factor in factors_of(op)]
     user = only_user(op.result, ops.TransposeOp)
     wanted = list(user.permutation) if user else list(range(tensor_of(op.result).rank))
     forms: dict[str, Form] = {}
@@ -72,13 +92,6 @@ def lay_out_product(op: ops.DotGeneralOp, build: Build) -> SSAValue | None:
             if name not in forms or seconds < forms[name].seconds:
                 forms[name] = Form(seconds, partial(_write, op, build, first, second, layout))
     return choose(op, forms)
-
-
-def _through_transposes(factor: Factor) -> Factor:
-    inner = made_by(factor.value, ops.TransposeOp)
-    if not inner:
-        return factor
-    return Factor(inner.operand, [factor.labels[inner.permutation.index(axis)] for axis in range(len(factor.labels))])
 
 
 class _Layout(NamedTuple):

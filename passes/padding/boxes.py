@@ -1,15 +1,13 @@
 """Ops that read, write or move a box of elements, whose place may follow from a size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.passes.framework.building import shape_of
-from lazyhlo.passes.padding.padder import Padder
+from lazyhlo.passes.padding.padder import Padder, Values
 from lazyhlo.passes.padding.sizes import Axes, CannotPad, Size, Sizes, Within, plain_axis
-
-Values = Sequence[SSAValue]
 
 
 def changed(p: Padder, x: SSAValue, sizes: Sizes) -> set[int]:

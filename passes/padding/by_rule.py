@@ -9,10 +9,8 @@ from lazyhlo.ir.dimensions import Index
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.resizing import rebuild
 from lazyhlo.passes.framework.building import shape_of
-from lazyhlo.passes.padding.padder import Padder, roomiest
-from lazyhlo.passes.padding.sizes import Axes, Axis, CannotPad, room_of
-
-Values = Sequence[SSAValue]
+from lazyhlo.passes.padding.padder import Padder, Values, roomiest
+from lazyhlo.passes.padding.sizes import Axes, Axis, CannotPad, padded_shape
 
 
 def by_rule(p: Padder, op: LazyOp, operands: Values) -> Values:
@@ -57,10 +55,6 @@ def _born(p: Padder, result: SSAValue) -> Axes:
     return tuple([p.merged.get(size, Axis.plain(size)) if size else None for size in p.marks.of_value.get(result, ())])
 
 
-def _rooms(result: SSAValue, axes: Axes) -> list[int]:
-    return [room_of(axis.factors) if axis else size for size, axis in zip(shape_of(result), axes, strict=True)]
-
-
 def elementwise(p: Padder, op: LazyOp, operands: Values) -> Values:
     """`by_rule`, but quicker where the operands are laid out alike, as in most ops of a graph."""
     layouts = {p.axes(x) for x in operands if shape_of(x)}
@@ -75,7 +69,7 @@ def iota(p: Padder, op: ops.IotaOp, operands: Values) -> Values:
     if axis is None or len(axis.factors) == 1:
         return by_rule(p, op, operands)
     counting = p.convert(p.counting(axis.factors), op.dtype)
-    return [p.laid_out(p.broadcast(counting, _rooms(op.result, axes), [op.iota_dimension]), axes)]
+    return [p.laid_out(p.broadcast(counting, padded_shape(shape_of(op.result), axes), [op.iota_dimension]), axes)]
 
 
 def constant(p: Padder, op: ops.ConstantOp, operands: Values) -> Values:
@@ -83,7 +77,7 @@ def constant(p: Padder, op: ops.ConstantOp, operands: Values) -> Values:
         return by_rule(p, op, operands)
     axes = _born(p, op.result) or (None,) * len(shape_of(op.result))
     scalar = p.from_bits(p.number(bits[0]), tensor_of(op.result).dtype)
-    return [p.laid_out(p.broadcast(scalar, _rooms(op.result, axes)), axes)]
+    return [p.laid_out(p.broadcast(scalar, padded_shape(shape_of(op.result), axes)), axes)]
 
 
 def get_dimension_size(p: Padder, op: ops.GetDimensionSizeOp, operands: Values) -> Values:

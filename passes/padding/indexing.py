@@ -9,10 +9,8 @@ from lazyhlo.ir.ops.constraints import sizes_except
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.padding.boxes import room_for
-from lazyhlo.passes.padding.padder import Padder, roomiest
+from lazyhlo.passes.padding.padder import Padder, Values, roomiest
 from lazyhlo.passes.padding.sizes import Axis, CannotPad, Factor, Sizes, plain_axis
-
-Values = Sequence[SSAValue]
 
 
 def gather(p: Padder, op: ops.GatherOp, operands: Values, sizes: Sizes) -> Values:

@@ -20,6 +20,7 @@ from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.padding.marks import Marks
 from lazyhlo.passes.padding.sizes import Axes, Axis, CannotPad, Factor, Product, Size, Within, room_of
 
+Values = Sequence[SSAValue]
 Fill = Dense | SSAValue | float
 
 

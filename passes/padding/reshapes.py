@@ -8,18 +8,28 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.passes.framework.building import shape_of
-from lazyhlo.passes.padding.padder import Padder
-from lazyhlo.passes.padding.sizes import Axis, CannotPad, Factor, Product, Size, Sizes, example_of, plain_axis, room_of
+from lazyhlo.passes.padding.padder import Padder, Values
+from lazyhlo.passes.padding.sizes import (
+    Axis,
+    CannotPad,
+    Factor,
+    Product,
+    Size,
+    Sizes,
+    example_of,
+    padded_shape,
+    plain_axis,
+    room_of,
+)
 
 Factors = tuple[Factor, ...]
 
 
-def reshape(p: Padder, op: ops.ReshapeOp, operands: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def reshape(p: Padder, op: ops.ReshapeOp, operands: Values) -> Values:
     (x,), marked = operands, p.marks.of_value.get(op.result)
     if 0 in op.shape:
         axes = list(map(plain_axis, marked or [None] * len(op.shape)))
-        rooms = [axis.room if axis else size for axis, size in zip(axes, op.shape, strict=True)]
-        return [p.laid_out(p.reshape(x, rooms), axes)]
+        return [p.laid_out(p.reshape(x, padded_shape(op.shape, axes)), axes)]
     pairs = zip(shape_of(x), p.axes(x), strict=True)
     factors = _joined([factor for size, axis in pairs for factor in (axis.factors if axis else [size])])
     groups = _regrouped(factors, op.shape, marked)
@@ -82,4 +92,4 @@ def _moving(p: Padder, x: SSAValue, old: Factors, shape: Sequence[int], marked: 
     row = math.gcd(*[each[-1] if isinstance(each[-1], int) else 1 for each in (old, new)])
     old, new = (_joined([*each[:-1], each[-1] // row]) if isinstance(each[-1], int) else each for each in (old, new))
     rows = p.moved(p.reshape(x, [room_of(old), row]), 0, old or (1,), new or (1,))
-    return p.laid_out(p.reshape(rows, [axis.room if axis else n for axis, n in zip(axes, shape, strict=True)]), axes)
+    return p.laid_out(p.reshape(rows, padded_shape(shape, axes)), axes)

@@ -53,6 +53,10 @@ def room_of(factors: Iterable[Factor]) -> int:
     return math.prod(factor.bound if isinstance(factor, Size) else factor for factor in factors)
 
 
+def padded_shape(shape: Sequence[int], axes: Sequence[Axis | None]) -> list[int]:
+    return [axis.room if axis else size for size, axis in zip(shape, axes, strict=True)]
+
+
 def example_of(factor: Factor) -> int:
     return factor.example if isinstance(factor, Size) else factor
 

@@ -1,8 +1,6 @@
 """Sorts. No value can stand for padding, since any may be among the elements, so the padding gets a key of its own."""
 
-from collections.abc import Sequence
-
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Region
 
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.op import tensor_of
@@ -10,10 +8,9 @@ from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.padding.boxes import axes_after, room_for
 from lazyhlo.passes.padding.by_rule import by_rule
-from lazyhlo.passes.padding.padder import Padder
+from lazyhlo.passes.padding.padder import Padder, Values
 from lazyhlo.passes.padding.sizes import Sizes
 
-Values = Sequence[SSAValue]
 _FLAG = Tensor((), "i1")
 
 

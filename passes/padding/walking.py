@@ -14,10 +14,8 @@ from lazyhlo.ir.xdsl_adapter import name_of, operands_of, ops_of, set_name
 from lazyhlo.passes.padding import boxes, by_rule, indexing, reshapes, sorting, windows
 from lazyhlo.passes.padding.inference import result_sizes
 from lazyhlo.passes.padding.marks import CONTROL_FLOW, Marks
-from lazyhlo.passes.padding.padder import Padder
-from lazyhlo.passes.padding.sizes import Axes, CannotPad, Product, Within, plain_axis
-
-Values = Sequence[SSAValue]
+from lazyhlo.passes.padding.padder import Padder, Values
+from lazyhlo.passes.padding.sizes import Axes, CannotPad, Product, Within, padded_shape, plain_axis
 
 
 class Padded(NamedTuple):
@@ -41,7 +39,7 @@ def _block(p: Padder, old: Block, layouts: Sequence[Axes], finish: Callable[...,
     types = [type_of(argument) for argument in old.args]
     for at, (type_, axes) in enumerate(zip(types, layouts, strict=True)):
         if isinstance(type_, Tensor) and any(axes):
-            types[at] = type_.with_shape([axis.room if axis else n for n, axis in zip(type_.shape, axes, strict=True)])
+            types[at] = type_.with_shape(padded_shape(type_.shape, axes))
     block = Block(arg_types=[type_.attr for type_ in types])
     *body, terminator = ops_of(old)
     with p.within(block) as end:

@@ -12,10 +12,9 @@ from lazyhlo.ir.ops.reduction import combiner_of
 from lazyhlo.ir.ops.windows import Window, slide
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.padding.boxes import axes_after, changed, room_for, shifted
-from lazyhlo.passes.padding.padder import Padder, roomiest
+from lazyhlo.passes.padding.padder import Padder, Values, roomiest
 from lazyhlo.passes.padding.sizes import CannotPad, Product, Size, Sizes, plain_axis
 
-Values = Sequence[SSAValue]
 _ALONE = (1, 1, 1, 1, 0, 0)
 """A window, without its base, that is the one element at its own position."""
 

@@ -1,21 +1,18 @@
 """Determinants. Of a contiguous real matrix PyTorch factorises the transpose, and its gradients count on that."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from lazyhlo.frontend.torch.aten.rules import RULES
-from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
-from lazyhlo.frontend.torch.dispatch.kernel import recording_kernel
-from lazyhlo.frontend.torch.dispatch.signatures import Operator
+from lazyhlo.frontend.torch.dispatch.kernel import recorded_if_covered
 from lazyhlo.frontend.torch.torch_adapter import Op
 
 
 def _kernel(name: str) -> tuple[Op, Callable[..., Any]]:
     op = getattr(torch.ops.aten, name).default
-    record = recording_kernel(Operator.of(op, RULES[name]), functools.partial(run_on_cpu, op))
+    record = recorded_if_covered(op, RULES[name])
 
     def kernel(a: torch.Tensor) -> Any:
         is_square = a.dim() >= 2 and a.size(-1) == a.size(-2)

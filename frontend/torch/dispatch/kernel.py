@@ -1,12 +1,15 @@
 """The kernel that records an op: one pass over the arguments, one look-up, one entry on the tape."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, get_default_dtype
 from torch.nn import Parameter
 
 from lazyhlo.frontend.torch.aten.rules import RULES
+from lazyhlo.frontend.torch.aten.table import Rule
+from lazyhlo.frontend.torch.dispatch.fallback import run_on_cpu
 from lazyhlo.frontend.torch.dispatch.modes import SCALAR_DTYPES, Mode, current
 from lazyhlo.frontend.torch.dispatch.overflow import MAGNITUDES
 from lazyhlo.frontend.torch.dispatch.signatures import Operator, describe
@@ -62,6 +65,11 @@ def recording_kernel(operator: Operator, otherwise: Kernel) -> Kernel:
         return args[0]
 
     return kernel
+
+
+def recorded_if_covered(op: Op, rule: Rule, functional: Op | None = None) -> Kernel:
+    """The kernel that records the calls which `rule` covers, and runs the others on CPU."""
+    return recording_kernel(Operator.of(op, rule, functional), partial(run_on_cpu, op))
 
 
 def always_recorded(op: Op, functional: Op | None = None) -> Kernel:

@@ -18,8 +18,8 @@ from lazyhlo.frontend.torch.aten.rules import RULES
 from lazyhlo.frontend.torch.aten.table import Rule
 from lazyhlo.frontend.torch.dispatch import determinants, lengths, optimizers, ranges, selections, transfers, views
 from lazyhlo.frontend.torch.dispatch.fallback import call_op, run_on_cpu
-from lazyhlo.frontend.torch.dispatch.kernel import Kernel, recording_kernel
-from lazyhlo.frontend.torch.dispatch.signatures import DESCRIPTIVE, Operator
+from lazyhlo.frontend.torch.dispatch.kernel import Kernel, recorded_if_covered
+from lazyhlo.frontend.torch.dispatch.signatures import DESCRIPTIVE
 from lazyhlo.frontend.torch.torch_adapter import (
     NAME,
     Op,
@@ -75,11 +75,10 @@ def _rule(op: Op) -> Rule | None:
 
 
 def _kernel(op: Op, functional: Op | None) -> Kernel | None:
-    on_cpu = functools.partial(run_on_cpu, op)
     if op in _OWN:
         return _OWN[op]
     if rule := _rule(op):
-        kernel = recording_kernel(Operator.of(op, rule), on_cpu)
+        kernel = recorded_if_covered(op, rule)
         return (
             _for_any_device(op, kernel) if _packet(op).endswith("_like") or _packet(op).startswith("new_") else kernel
         )
@@ -87,13 +86,13 @@ def _kernel(op: Op, functional: Op | None) -> Kernel | None:
     if functional and shared:
         if _outs(op):
             return _into_outs(op, functional)
-        return recording_kernel(Operator.of(op, shared, functional), on_cpu)
+        return recorded_if_covered(op, shared, functional)
     if _serves_every_device(op):
         return None
     if functional and decomposition(functional) and not _serves_every_device(functional):
         return _into_outs(op, functional) if _outs(op) else _into_first(functional)
     decomposed = None if schema(op).is_mutable else decomposition(op)
-    return _decomposing(op, decomposed) if decomposed else on_cpu
+    return _decomposing(op, decomposed) if decomposed else functools.partial(run_on_cpu, op)
 
 
 def _serves_every_device(op: Op) -> bool:

@@ -103,6 +103,18 @@ def test_a_window_that_moves_along_with_a_length_keeps_its_executable(device):
     assert counts[1] == counts[-1]
 
 
+def test_nor_does_a_prompt_after_one_whose_text_was_never_read(device):
+    sizes = {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": None}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval().to(device)
+    prompts = [torch.randint(1, 50, (1, length)).to(device) for length in (7, 10, 9)]
+    for prompt in prompts[:2]:
+        model.generate(prompt, min_new_tokens=4, max_new_tokens=4, pad_token_id=0).cpu()
+    before = compiles()
+    for prompt in prompts:
+        model.generate(prompt, min_new_tokens=4, max_new_tokens=4, pad_token_id=0)
+    assert compiles() == before
+
+
 def test_nor_does_a_second_batch_of_prompts_with_padding_of_their_own(device):
     sizes = {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": None}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval()

@@ -34,10 +34,11 @@ _MANY_PRODUCTS = 16
 class _Step:
     """What a thread has recorded since its last step ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_entry: ref[Node] | None = None) -> None:
         # Ending a step takes the entries off the tape, so this one is first there for as long as the step lasts.
-        self.first_entry: ref[Node] | None = None
+        self.first_entry = first_entry
         self.products: set[Origin] = set()
+        self.results: list[ref[Node]] = []
         self.first_weights = WeakSet[Node]()
         # How many products there are, and the entries of the tape from the first of them to the last.
         self.count = self.start = self.stop = 0
@@ -61,8 +62,7 @@ def _step() -> _Step:
     step, entries = _thread.step, THREAD.tape.entries
     first = entries[0] if entries else None
     if step.first_entry is not first:
-        step = _thread.step = _Step()
-        step.first_entry = first
+        step = _thread.step = _Step(first)
     return step
 
 
@@ -88,10 +88,14 @@ def sync() -> None:
 def record_product(fragment: Fragment, operands: Sequence[Node]) -> list[Node]:
     """Put a product on the tape, in the step where it belongs."""
     step = _step()
-    if not _thread.backward_passes and (
-        step.is_complete or (_has_evaluated(step) and any(node in step.first_weights for node in operands))
-    ):
+    if not _thread.backward_passes and step.is_complete:
         _end(step)
+    elif not _thread.backward_passes and _has_evaluated(step) and any(node in step.first_weights for node in operands):
+        if any(result() is not None for result in step.results):
+            _end(step)
+        else:
+            # The script has dropped that pass, as it does the last token of a text that it never reads.
+            _thread.step = _Step(step.first_entry)
     results = put_all_on_tape(fragment, operands)
     step = _step()
     step.count, step.stop = step.count + 1, len(THREAD.tape.entries)
@@ -99,6 +103,7 @@ def record_product(fragment: Fragment, operands: Sequence[Node]) -> list[Node]:
         step.start = step.stop - len(results) - (not fragment.is_simple)
         step.first_weights.update(node for node in operands if isinstance(node.origin, Buffer))
     step.products.add(fragment)
+    step.results += map(ref, results)
     step.trains |= bool(_thread.backward_passes) or may_be_differentiated()
     return results
 

@@ -9,7 +9,6 @@ The ops are then grouped into stages that XLA must run in order. A graph that fi
 plan to the compiler's figures. Where nothing is compiled it goes by the model in `analysis/liveness.py`.
 """
 
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
@@ -17,8 +16,7 @@ from typing import ClassVar, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from lazyhlo.ir import ops
-from lazyhlo.ir.module import copy_module, graph_of, walk
+from lazyhlo.ir.module import copy_module, graph_of
 from lazyhlo.ir.result_spaces import result_ports
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.passes.alias_buffers import expected_aliases
@@ -35,18 +33,17 @@ from lazyhlo.passes.framework.typed_pass import TypedPass
 from lazyhlo.passes.inline import Inline
 from lazyhlo.passes.join_branches import JoinBranches
 from lazyhlo.passes.optimize import Optimize
-from lazyhlo.passes.pipeline import as_pipeline, show_pass
 from lazyhlo.passes.planning.fitting import (
     Fitting,
-    UnlikelyToFit,
     is_far_too_large,
     least_budget,
     measure_if_possible,
     progress,
+    unplanned_account,
 )
-from lazyhlo.passes.planning.pending import planning_for
+from lazyhlo.passes.planning.pending import PendingBudget, pending_budget, planning_for
 from lazyhlo.passes.planning.planner import Plan, Planner
-from lazyhlo.passes.planning.report import BudgetError, PlanReport
+from lazyhlo.passes.planning.report import BudgetError
 from lazyhlo.passes.planning.writing import replace_contents
 from lazyhlo.passes.release_stages import ReleaseStages
 from lazyhlo.passes.split_barriers import SplitBarriers
@@ -64,19 +61,15 @@ class FitMemory(TypedPass):
     budget: int | str
     platform: str | None = None
     """The platform to plan for. The target's by default."""
-    after_split: str | None = None
-    """A pipeline to run on each split form of the program, before that is scheduled."""
 
     def __post_init__(self) -> None:
-        as_pipeline(self.after_split or ())
         parse_size(self.budget)
         target_for(self.name, self.platform)
 
     def apply_typed(self, op: ModuleOp) -> None:
         budget = parse_size(self.budget)
-        after_split = as_pipeline(self.after_split or ()).passes
         with targeting(target_for(self.name, self.platform)):
-            (_fit_by_measuring if can_measure() else _fit_by_model)(op, budget, after_split)
+            (_fit_by_measuring if can_measure() else _fit_by_model)(op, budget)
 
 
 def with_budget(passes: Sequence[ModulePass], budget: int | None) -> list[ModulePass]:
@@ -97,47 +90,42 @@ def run_within_budget(
 ) -> _Result:
     """`run` the pipeline. If it optimises and then misses its budget, start again with less of the optimiser.
 
-    A faster form can take more memory, or hide in a loop of its own an index that the planner could have cut. So the
-    second try optimises after splitting, and the third not at all. The error is that of the lowest peak.
+    The first try lets the optimiser cut pieces to suit the budget. The second leaves that to the planner, and the third
+    does not optimise, since a faster form can take more memory. The error is that of the lower peak of these two,
+    which are the same for every budget.
     """
     fit = next((pass_ for pass_ in passes if isinstance(pass_, FitMemory)), None)
     place = passes.index(fit) if fit else 0
-    optimizers = [replace(pass_, tune=False) for pass_ in passes[:place] if isinstance(pass_, Optimize)]
-    if not fit or not optimizers:
+    plain = [pass_ for pass_ in passes[:place] if not isinstance(pass_, Optimize)]
+    if not fit or len(plain) == place:
         return run(module, passes)
     original, errors = copy_module(module), list[BudgetError]()
-    plain, later = [pass_ for pass_ in passes[:place] if not isinstance(pass_, Optimize)], passes[place + 1 :]
-    split_first = [*plain, replace(fit, after_split=",".join(map(show_pass, optimizers))), *later]
-    # A pipeline that may give up is put off if its first plan looks far too large.
-    tries = deque([(passes, True), (split_first, True), ([*plain, fit, *later], False)])
-    while tries:
-        pipeline, may_give_up = tries.popleft()
+    suited = PendingBudget(parse_size(fit.budget))
+    for pipeline, pending in ((passes, suited), (passes, PendingBudget(0)), ([*plain, *passes[place:]], None)):
+        if errors and pending:
+            continue
         try:
-            with planning_for(parse_size(fit.budget), may_give_up):
+            with planning_for(pending):
                 return run(module, pipeline)
-        except UnlikelyToFit:
-            tries.append((pipeline, False))
         except BudgetError as error:
-            errors.append(error)
-        if pipeline is passes and may_give_up and not any(isinstance(op, ops.WhileOp) for op in walk(module)):
-            tries.popleft()
+            errors += [] if pending and pending.regions else [error]
         replace_contents(module, copy_module(original))
         module.attributes = original.attributes.copy()
     raise min(errors, key=lambda error: error.smallest_peak)
 
 
-def _fit_by_measuring(module: ModuleOp, budget: int, after_split: Sequence[ModulePass]) -> None:
-    is_compiled = not is_far_too_large(module, budget)
+def _fit_by_measuring(module: ModuleOp, budget: int) -> None:
+    earlier = pending_budget() or PendingBudget(budget)
+    is_compiled = not earlier.account and not is_far_too_large(module, budget)
     with progress(budget, "compiling"):
         unplanned = measure_if_possible(module) if is_compiled else None
     aliases = unplanned.aliases if unplanned else expected_aliases(module)
-    peak = unplanned.memory.peak_bytes if unplanned else analyse_liveness(module, aliases).peak_bytes
-    flops = module_flops(module)
-    account = PlanReport(budget, peak, peak, flops, flops, compilations=int(is_compiled), is_estimated=not unplanned)
+    account = earlier.account or unplanned_account(module, budget, aliases, unplanned)
+    account = replace(account, budget=budget, split=earlier.regions, compilations=int(is_compiled))
     if unplanned is None or least_budget(module, unplanned) > budget:
         original = copy_module(module)
         _prepare(module)
-        fitting = Fitting(Planner(module, target(), aliases, after_split), budget, unplanned)
+        fitting = Fitting(Planner(module, target(), aliases), budget, unplanned)
         best = fitting.search()
         if best is None or best.measured is None:
             raise fitting.failure(original)
@@ -151,14 +139,14 @@ def _fit_by_measuring(module: ModuleOp, budget: int, after_split: Sequence[Modul
     report(account)
 
 
-def _fit_by_model(module: ModuleOp, budget: int, after_split: Sequence[ModulePass]) -> None:
+def _fit_by_model(module: ModuleOp, budget: int) -> None:
     aliases = expected_aliases(module)
     if _fits(module, aliases, budget):
         return
     _prepare(module)
     if _fits(module, aliases, budget):
         return
-    plan = Planner(module, target(), aliases, after_split).plan(budget)
+    plan = Planner(module, target(), aliases).plan(budget)
     if plan.peak_bytes > budget:
         raise BudgetError(budget, plan.peak_bytes, plan.fixed_bytes, plan.at_peak())
     _adopt(module, plan, plan.write())

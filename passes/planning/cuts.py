@@ -54,6 +54,7 @@ class Cuts:
     def __init__(self, facts: ModuleFacts) -> None:
         self.facts = facts
         self._rules: dict[LazyOp, DimensionRule | None] = {}
+        self._makers: dict[tuple[SSAValue, Cut], Step | None] = {}
         self._edges: dict[int, set[int]] = defaultdict(set)
         """For a size, the products of its leading factors that some op or sharding tells apart."""
 
@@ -111,6 +112,11 @@ class Cuts:
 
     def step_for(self, value: SSAValue, cut: Cut) -> Step | None:
         """The step that makes a piece of `value`, if its op can."""
+        if (value, cut) not in self._makers:
+            self._makers[value, cut] = self._find_step(value, cut)
+        return self._makers[value, cut]
+
+    def _find_step(self, value: SSAValue, cut: Cut) -> Step | None:
         op: Any = value.owner
         rule = self.rule(op)
         if not rule:
@@ -155,7 +161,7 @@ class Cuts:
         if step.along.role is Role.SLIDING and step.outer * step.inner > 1:
             return False
         values = [*operands_of(step.op), *step.op.results]
-        return all(
+        return not any(map(self.facts.splits_of, values)) or all(
             cut.outer % self.facts.splits_of(value).get(cut.dimension, 1) == 0
             for value, cut in zip(values, self.of_operands(step) + self.of_results(step), strict=True)
             if cut

@@ -21,6 +21,7 @@ from lazyhlo.ir.xdsl_adapter import operands_of, ops_of, replace_operands
 from lazyhlo.passes.analysis.cost import constant_integer, is_invariant, results_of
 from lazyhlo.passes.analysis.tasks import ModuleFacts, reads_of
 from lazyhlo.passes.framework.building import Build
+from lazyhlo.passes.framework.matching import made_by
 from lazyhlo.passes.framework.rewriting import sweep
 from lazyhlo.passes.planning.cuts import LAYOUTS, Cuts
 
@@ -57,6 +58,20 @@ def unroll_generators(module: ModuleOp, above: int) -> None:
         return unroll_small_loop(op, Build(op))
 
     sweep(graph_of(module).body, unroll)
+
+
+def absorb_transposes(module: ModuleOp) -> None:
+    """Let a product read its right matrix as it lies, or a loop around it would be given a transposed copy."""
+
+    def absorb(op: LazyOp) -> Sequence[SSAValue] | None:
+        if not isinstance(op, ops.DotGeneralOp) or op.rhs_batching_dimensions:
+            return None
+        turned, summed = made_by(op.rhs, ops.TransposeOp), tuple(op.rhs_contracting_dimensions)
+        if not turned or tuple(turned.permutation) != (1, 0) or len(summed) != 1:
+            return None
+        return Build(op).like(op, op.lhs, turned.operand, rhs_contracting_dimensions=[1 - summed[0]])
+
+    sweep(graph_of(module).body, absorb)
 
 
 def sink_large_values(module: ModuleOp, above: int) -> None:

@@ -1,6 +1,7 @@
 """Holding plans to the compiler's figures: measure one, correct the aim by how far the model was off, plan again."""
 
 import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -8,16 +9,16 @@ from tqdm import tqdm
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir import ops
-from lazyhlo.ir.errors import Error
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.sizes import show_size
+from lazyhlo.passes.analysis.cost import module_flops
 from lazyhlo.passes.analysis.libraries import library_bytes
 from lazyhlo.passes.analysis.liveness import MemoryModel, Timeline, analyse_liveness, resident_values
 from lazyhlo.passes.framework.requests import Measurement, OutOfMemoryError, measure
+from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.planning.ordering import frugal_order
-from lazyhlo.passes.planning.pending import may_give_up
-from lazyhlo.passes.planning.planner import Plan, Planner
-from lazyhlo.passes.planning.report import BudgetError
+from lazyhlo.passes.planning.planner import Form, Plan, Planner
+from lazyhlo.passes.planning.report import BudgetError, PlanReport
 
 _ATTEMPTS = 3
 # Shares of the room for temporaries: what a plan leaves free at least and at most, for the holes in XLA's heap.
@@ -26,8 +27,10 @@ _LEAST_MARGIN, _MOST_MARGIN = 0.025, 0.12
 _WORTH_ANOTHER_PLAN, _WORTH_COMPILING = 0.15, 0.05
 # The same for a plan with pieces, which takes about two plain compilations.
 _WORTH_COMPILING_PIECES = 0.25
-# Multiples of the room: a plan above the first is unlikely to fit, and stored values above the second cannot.
-_UNLIKELY, _IMPOSSIBLE = 1.5, 2
+# Stored values that take this many times the room cannot fit in any order.
+_IMPOSSIBLE = 2
+# The room is crowded if it holds the largest task fewer times than this.
+_CROWDED = 2
 _ALWAYS_STORED = (ops.DotGeneralOp, ops.DotOp, ops.MatmulOp, ops.ConvolutionOp, ops.SortOp)
 # As a multiple of the budget.
 _MOST_REAL_MEMORY = 1.1
@@ -45,16 +48,21 @@ class Attempt(NamedTuple):
     """The least budget that it meets."""
 
 
-class UnlikelyToFit(Error):
-    """The search stopped before it compiled a plan, so that another pipeline can be tried first."""
-
-
 def measure_if_possible(module: ModuleOp) -> Measurement | None:
     """None if the compiler refuses the module as too large for the device."""
     try:
         return measure(module)
     except OutOfMemoryError:
         return None
+
+
+def unplanned_account(
+    module: ModuleOp, budget: int, aliases: Mapping[int, int], measured: Measurement | None = None
+) -> PlanReport:
+    """The report of a module to which nothing has been done."""
+    peak = measured.memory.peak_bytes if measured else analyse_liveness(module, aliases).peak_bytes
+    flops = module_flops(module)
+    return PlanReport(budget, peak, peak, flops, flops, is_estimated=not measured)
 
 
 def least_budget(module: ModuleOp, measured: Measurement) -> int:
@@ -101,8 +109,6 @@ class Fitting:
             saving = _WORTH_COMPILING_PIECES if plan.form.regions else _WORTH_COMPILING
             if best and plan.seconds > (1 - saving) * best.plan.seconds:
                 break
-            if not self.attempts and may_give_up() and plan.peak_bytes > modelled + _UNLIKELY * scale:
-                raise UnlikelyToFit(f"no plan is likely to fit the memory budget of {show_size(self.budget)}")
             self._attempt(plan, aim)
             aim = self._next_aim()
         if not self._best():
@@ -165,6 +171,17 @@ class Fitting:
     def _best(self) -> Attempt | None:
         fitting = [attempt for attempt in self.attempts if attempt.peak <= self.budget]
         return min(fitting, key=lambda attempt: attempt.plan.seconds, default=None)
+
+
+def form_for(module: ModuleOp, budget: int, aliases: Mapping[int, int]) -> Form | None:
+    """The split form in which `module` should meet `budget`, if single ops crowd the room. Nothing is compiled."""
+    planner = Planner(module, target(), aliases)
+    fixed = planner.plain.scheduler.fixed_bytes
+    if not 0 < budget - fixed < _CROWDED * (planner.plain.floor - fixed):
+        return None
+    with progress(budget, "planning"):
+        plan = planner.plan(budget - _MOST_MARGIN * (budget - fixed))
+    return plan.form if plan.form.regions and plan.peak_bytes <= budget else None
 
 
 def progress(budget: int, state: str) -> AbstractContextManager[object]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.dimensions import Role
@@ -18,9 +18,6 @@ from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.planning.cuts import Cut, Cuts, Step
 from lazyhlo.passes.planning.regions import Piece, Region
 
-# A length that divides the size needs no second loop for the rest, which is worth pieces this much shorter.
-_SHORTEST_EVEN = 0.5
-
 
 class _Output(NamedTuple):
     value: SSAValue
@@ -30,29 +27,21 @@ class _Output(NamedTuple):
     """An input that nothing else reads, and that it overwrites piece by piece."""
 
 
-def piece_length(region: Region, piece_bytes: int) -> int:
-    """The longest pieces in which no op of `region` takes more than `piece_bytes`."""
-    longest = max(1, min(region.size * piece_bytes // region.heaviest, region.size // 2))
-    even = range(longest, math.ceil(_SHORTEST_EVEN * longest) - 1, -1)
-    return next((length for length in even if region.size % length == 0), longest)
-
-
-def write_loop(region: Region, cuts: Cuts, length: int) -> None:
-    """Put a loop over pieces of `length` in place of the sinks, and another for any rest."""
-    _Writer(region, cuts).write(length)
+def write_loop(region: Region, cuts: Cuts, length: int) -> list[Block]:
+    """Put a loop over pieces of `length` in place of the sinks, and another for any rest. Give their bodies."""
+    return _Writer(region, cuts).write(length)
 
 
 class _Writer:
     def __init__(self, region: Region, cuts: Cuts) -> None:
         self.region, self.cuts = region, cuts
         self.order = ops_of(region.sinks[0].op.parent)
-        places = {op: place for place, op in enumerate(self.order)}
-        self.steps = sorted(region.steps, key=lambda step: places[step.op])
+        self.steps = region.in_order()
         self.sinks = {step.op: step for step in region.sinks}
         self.outputs = self._find_outputs()
         self.inputs: dict[Piece, SSAValue] = {}
 
-    def write(self, length: int) -> None:
+    def write(self, length: int) -> list[Block]:
         last = self.region.sinks[-1].op
         build = Build(last)
         self.inputs = {piece: self._laid_out(build, *piece) for piece in self.region.inputs}
@@ -77,6 +66,7 @@ class _Writer:
         for op in reversed(self.order):
             if op in inside and not any(value.first_use for value in op.results):
                 erase_op(op)
+        return [op.regions[1].block for op in build.made if isinstance(op, ops.WhileOp)]
 
     def _find_outputs(self) -> list[_Output]:
         inside, needed = {step.op for step in self.steps}, set[LazyOp]()

@@ -2,28 +2,44 @@
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir.contexts import setting
 
-_pending: ContextVar[tuple[int | None, bool]] = ContextVar("pending", default=(None, False))
+if TYPE_CHECKING:
+    from lazyhlo.passes.planning.report import PlanReport, SplitRegion
+
+
+@dataclass
+class PendingBudget:
+    """A budget, and what the optimiser has done towards it."""
+
+    bytes: int
+    regions: tuple["SplitRegion", ...] = ()
+    """Those that the optimiser has split."""
+    account: "PlanReport | None" = None
+    """The figures of the whole program, if the regions were split for the budget and not for speed."""
+
+
+_pending: ContextVar[PendingBudget | None] = ContextVar("pending", default=None)
+
+
+def pending_budget() -> PendingBudget | None:
+    return _pending.get()
 
 
 def is_short_of_memory(module: ModuleOp) -> bool:
     """Whether a memory budget that comes later will need a plan for `module`."""
-    if (budget := _pending.get()[0]) is None:
+    if (budget := pending_budget()) is None:
         return False
     from lazyhlo.passes.alias_buffers import expected_aliases
     from lazyhlo.passes.analysis.liveness import analyse_liveness
 
-    return analyse_liveness(module, expected_aliases(module)).peak_bytes > budget
+    return analyse_liveness(module, expected_aliases(module)).peak_bytes > budget.bytes
 
 
-def may_give_up() -> bool:
-    """Whether another pipeline will be tried if this one looks unlikely to meet the budget."""
-    return _pending.get()[1]
-
-
-def planning_for(budget: int, may_give_up: bool = False) -> AbstractContextManager[None]:
-    return setting(_pending, (budget, may_give_up))
+def planning_for(budget: PendingBudget | None) -> AbstractContextManager[None]:
+    return setting(_pending, budget)

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
@@ -39,6 +38,8 @@ _LEAST_SPLIT = 2**16
 _SLOW = 1.2
 # It is then tried only on values of this share of the room, since a search among all the others takes long.
 _LEAST_SHARE = 1 / 8
+# A task holds about three values, and should leave nearly half of the room to those that wait for later ones.
+_VALUES_IN_THE_ROOM = 5
 # Smaller pieces are tried as long as they bring the peak down to this share.
 _PROGRESS = 0.9
 # A form whose largest task leaves less than this share of the room would have to recompute nearly everything.
@@ -123,10 +124,11 @@ class Plan:
             unplanned,
             stages=self.stage_count,
             recomputed=sorted(
-                [*scheduler.model.describe(self.recomputed()), *self.form.unstacked], key=lambda value: -value.bytes
+                [*scheduler.model.describe(self.recomputed()), *self.form.unstacked, *unplanned.recomputed],
+                key=lambda value: -value.bytes,
             ),
             offloaded=scheduler.model.describe([value for task, value in moved if task.space != DEVICE]),
-            split=sorted(self.form.regions, key=lambda region: -region.bytes),
+            split=sorted([*unplanned.split, *self.form.regions], key=lambda region: -region.bytes),
             host_state=scheduler.model.describe(state),
             transferred_bytes=sum(bytes_of(value) for _, value in moved) + 2 * sum(map(bytes_of, state)),
         )
@@ -135,18 +137,12 @@ class Plan:
 class Planner:
     """Plans one flat, typed module for any number of budgets. It never changes the module."""
 
-    def __init__(
-        self,
-        module: ModuleOp,
-        target: TargetDescription,
-        aliases: Mapping[int, int],
-        after_split: Sequence[ModulePass] = (),
-    ) -> None:
-        """`aliases` gives the result that will reuse each of some parameters. `after_split` are run on split forms."""
-        self.target, self.aliases, self.after_split = target, aliases, after_split
+    def __init__(self, module: ModuleOp, target: TargetDescription, aliases: Mapping[int, int]) -> None:
+        """`aliases` gives the result that will reuse each of some parameters."""
+        self.target, self.aliases = target, aliases
         self.plain = Form(Scheduler(module, aliases, target))
         self._restacked: dict[float, Form] = {}
-        self._split: dict[tuple[Form, int], Form] = {}
+        self._split: dict[tuple[Form, SplitOps], Form] = {}
 
     def typical_buffer(self) -> int:
         """The size such that a third of all temporary bytes are in buffers at least as large."""
@@ -187,42 +183,42 @@ class Planner:
             misses += bool(best and (best.peak_bytes <= budget or plan.peak_bytes > _PROGRESS * best.peak_bytes))
             if is_good(plan) or misses == 2:
                 break
+        best, room = min(plans, key=rank, default=None), int(budget - whole.scheduler.fixed_bytes)
+        if best and best.peak_bytes <= budget and best.form.seconds > _SLOW * whole.seconds:
+            # The loops repeat much work. Fewer are needed if values of middle size, such as a gradient, stay whole.
+            form = self._split_form(whole, SplitOps(room // 2 + 1, room=room + 1))
+            if form.floor <= budget and form.seconds < _PROGRESS * best.seconds:
+                plans.append(form.plan(budget))
         if all(plan.form is not whole and plan.peak_bytes > max(budget, whole.floor) for plan in plans):
             plans.append(whole.plan(budget))
         return min(plans or [whole.plan(budget)], key=rank)
 
     def _forms_by_splits(self, whole: Form, budget: float, least: float) -> Iterator[Form]:
         """The forms of `whole` that may fit, with smaller and smaller pieces. Failing those, the nearest two."""
-        room, heaviest = budget - whole.scheduler.fixed_bytes, whole.scheduler.heaviest()
-        # Powers of two, so that attempts with different aims share their forms.
-        above = 2 ** (int(min(room, heaviest - 1) if room > 0 else heaviest // 4).bit_length() - 1)
+        fixed, heaviest = whole.scheduler.fixed_bytes, whole.scheduler.heaviest()
+        room = max(int(budget - fixed), 0)
         too_large, lowest, stalls = list[Form](), whole.floor, 0
-        while above >= least and stalls < 2:
-            form = self._split_form(whole, above)
-            if form.regions and form.floor <= budget - _LEAST_SLACK * max(room, 0):
+        for split in _splits(room, heaviest, least):
+            form = self._split_form(whole, split)
+            if form.regions and form.floor <= budget - _LEAST_SLACK * room:
                 too_large, stalls = [], 0
                 yield form
+            elif form.regions and form.floor - fixed < _PROGRESS * (lowest - fixed):
+                too_large, lowest, stalls = [*too_large, form], form.floor, 0
             elif form.regions:
-                temporaries = [floor - whole.scheduler.fixed_bytes for floor in (form.floor, lowest)]
-                if temporaries[0] < _PROGRESS * temporaries[1]:
-                    too_large, lowest, stalls = [*too_large, form], form.floor, 0
-                else:
-                    stalls += 2 if temporaries[0] > temporaries[1] and too_large else 1
-            above //= 2 if room > 0 else 4
+                stalls += 2 if form.floor > lowest and too_large else 1
+            if stalls >= 2:
+                break
         yield from too_large[:-3:-1]
 
-    def _split_form(self, whole: Form, above: int) -> Form:
-        if (whole, above) not in self._split:
-            module, split = copy_module(whole.scheduler.module), SplitOps(above)
+    def _split_form(self, whole: Form, split: SplitOps) -> Form:
+        if (whole, split) not in self._split:
+            module = copy_module(whole.scheduler.module)
             with counting_into(Counter()), targeting(self.target):
                 regions = split.split(module, may_sink=True)
-                for pass_ in self.after_split if regions else ():
-                    pass_.apply(Context(), module)
             scheduler = Scheduler(module, self.aliases, self.target) if regions else whole.scheduler
-            self._split[whole, above] = Form(
-                scheduler, [*whole.rewrites, split, *self.after_split], whole.unstacked, regions=regions
-            )
-        return self._split[whole, above]
+            self._split[whole, split] = Form(scheduler, [*whole.rewrites, split], whole.unstacked, regions=regions)
+        return self._split[whole, split]
 
     def _best_of(self, forms: Iterator[Form], budget: float) -> Plan:
         """The best plan of any of `forms`, each of which must cost more than the one before."""
@@ -263,3 +259,11 @@ class Planner:
                 offload.apply_typed(module)
             offloaded = Scheduler(module, self.aliases, self.target)
             yield Form(offloaded, [*form.rewrites, offload], form.unstacked, state[:count], form.regions)
+
+
+def _splits(room: int, heaviest: int, least: float) -> Iterator[SplitOps]:
+    """The ways to split a form whose largest buffer is `heaviest`, each for less memory than the one before."""
+    above = min(room // _VALUES_IN_THE_ROOM, heaviest - 1) if room else heaviest // 4
+    while above >= least:
+        yield SplitOps(above, room=room or None)
+        above, room = above // (2 if room else 4), room // 2

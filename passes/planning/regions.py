@@ -47,6 +47,10 @@ class Region:
     heaviest: int = 0
     """The most bytes that one of its ops would take if it ran whole."""
 
+    def in_order(self) -> list[Step]:
+        places = {op: place for place, op in enumerate(ops_of(self.sinks[0].op.parent))}
+        return sorted(self.steps, key=lambda step: places[step.op])
+
 
 class Regions:
     """The regions of one block. The caller must replace each by a loop before it asks for the next."""
@@ -56,7 +60,7 @@ class Regions:
         self.block, self.facts, self.above, self.piece = block, facts, above, piece
         self.cuts = Cuts(facts)
         self.weight = self.cuts.weight
-        graph = find_tasks(block, facts, lambda _: 0)
+        self.graph = graph = find_tasks(block, facts, lambda _: 0)
         self.views = graph.views
         self.stored = {value for value, size in zip(graph.values, graph.sizes, strict=True) if size}
         self.scratch = {task.ops[-1]: task.scratch for task in graph.tasks if not facts.bodies_of(task.ops[-1])}
@@ -89,7 +93,9 @@ class Regions:
 
     def describe(self, region: Region, length: int) -> SplitRegion:
         """`region` by its largest value, when it is cut into pieces of `length`."""
-        step = max(region.steps, key=self._load)
+        step = max(
+            region.steps, key=lambda step: (self._load(step) > self.above and self._is_data(step), self._load(step))
+        )
         values = zip(step.op.results, self.cuts.of_results(step), strict=True)
         value, cut = max(
             ((value, cut) for value, cut in [*values, *self._pieces_read(step)] if cut),
@@ -108,6 +114,21 @@ class Regions:
             len({step.op for step in region.steps}),
             position_of(step.op),
         )
+
+    def accumulated(self, region: Region) -> list[SSAValue]:
+        """The results to which each trip adds a part as large as they are."""
+        summed = [step.op for step in region.sinks if not any(self.cuts.of_results(step))]
+        return [value for op in summed if not isinstance(op, ops.ScatterOp) for value in op.results]
+
+    def moved_again(self, region: Region) -> int:
+        """The bytes that each trip moves however short its piece is."""
+        whole = {piece for piece in region.inputs if not piece[1]}
+        readers = (step for step in region.steps if not isinstance(step.op, ops.GatherOp | ops.ScatterOp))
+        read = [piece[0] for step in readers for piece in self._pieces_read(step) if piece in whole]
+        return sum(map(self.facts.bytes_of, read + 3 * self.accumulated(region)))
+
+    def _is_data(self, step: Step) -> bool:
+        return self.generated.isdisjoint(step.op.results)
 
     def _find_large_values(self) -> None:
         body = ops_of(self.block)
@@ -260,9 +281,7 @@ class Regions:
     def _drawbacks(self, region: Region) -> tuple[float, int, float]:
         """How far its smallest pieces are too large, how few sinks it has, and the bytes that its trips move again."""
         trips = min(region.size, math.ceil(region.heaviest / self.piece))
-        read = sum(self.facts.bytes_of(value) for value, cut in region.inputs if not cut)
-        summed = [step.op for step in region.sinks if not any(self.cuts.of_results(step))]
-        again = read + 3 * sum(self.facts.bytes_of(value) for op in summed for value in op.results)
+        again = self.moved_again(region)
         # Of two cuts that are otherwise equal, the one with longer rows is faster.
         strided = sum(
             self.facts.bytes_of(value)

@@ -66,16 +66,20 @@ class PlanReport:
 
     def __str__(self) -> str:
         budget, peak = show_size(self.budget), show_size(self.peak_bytes)
+        split = (
+            [f"split: {plural(len(self.split), 'region')}", *(f"  {region}" for region in self.split)]
+            if self.split
+            else []
+        )
         if not self.stages:
-            return f"the program fits the budget of {budget} as it is, with a peak of {peak}"
+            return "\n".join([f"the program fits the budget of {budget} as it is, with a peak of {peak}", *split])
         before = "about " * self.is_estimated + show_size(self.unplanned_peak_bytes)
         lines = [
             f"the peak went from {before} to {peak} for a budget of {budget}, "
             f"in {plural(self.stages, 'stage')}, for {self.extra_flops:.1%} more flops"
             + (f" and {show_size(self.transferred_bytes)} of transfers" if self.transferred_bytes else "")
         ]
-        if self.split:
-            lines += [f"split: {plural(len(self.split), 'region')}", *(f"  {region}" for region in self.split)]
+        lines += split
         groups = {"recomputed": self.recomputed, "offloaded": self.offloaded, "kept on the host": self.host_state}
         for verb, values in groups.items():
             if values:

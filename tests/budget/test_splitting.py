@@ -17,7 +17,6 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import type_of
 from lazyhlo.passes.optimize import Optimize
-from lazyhlo.passes.planning.pending import planning_for
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
 from lazyhlo.runtime import budgets, jax_adapter
 
@@ -327,9 +326,25 @@ def test_pieces_are_used_without_a_budget_only_where_they_save_time():
         return sum(isinstance(op, ops.WhileOp) for op in walk(module))
 
     assert regions(similarities, 8192, 16) == 1
-    with planning_for(10**7):
-        assert regions(similarities, 8192, 16) == 0
-    with planning_for(10**8):
-        assert regions(similarities, 8192, 16) == 1
     assert regions(similarities, 1024, 16) == 0
     assert regions(repeated_products, 4096, 4096) == 0
+
+
+@pytest.fixture(scope="module")
+def wide_search():
+    """Each trip reads 26 MB of points again, so long pieces pay."""
+    shapes = [jax.ShapeDtypeStruct((rows, 128), np.float32) for rows in (2048, 50_000)]
+    return lazyhlo.parse(stablehlo_of(lambda queries, points: jax.lax.top_k(queries @ points.T, 4), *shapes))
+
+
+def test_pieces_grow_with_the_budget(wide_search):
+    plans = [lazyhlo.compile(wide_search, memory_budget=budget).plan for budget in ("30MB", "36MB", "42MB")]
+    pieces = [plan.split[0].pieces for plan in plans]
+    assert pieces == sorted(set(pieces), reverse=True)
+    assert all(plan.compilations == 1 and plan.unplanned_peak_bytes > 400e6 for plan in plans)
+
+
+def test_the_optimisers_pieces_are_kept_and_reported_if_they_fit(wide_search):
+    executable = lazyhlo.compile(wide_search, memory_budget="100MB")
+    assert executable.stablehlo == lazyhlo.compile(wide_search).stablehlo
+    assert re.search(r"as it is.*\nsplit: 1 region\n.*tensor<2048x50000xf32>", str(executable.plan))

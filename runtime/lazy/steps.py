@@ -23,7 +23,8 @@ from lazyhlo.runtime.lazy.initial_state import settle_initial_state
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import Blame, Buffer, Call, Node, Scalar, buffer_origin, padded_origin, position_of_node
 from lazyhlo.runtime.lazy.padding.families import known_bucket, new_bucket
-from lazyhlo.runtime.lazy.padding.requests import Request
+from lazyhlo.runtime.lazy.padding.pieces import is_expected, pieces_of
+from lazyhlo.runtime.lazy.padding.requests import Piece, Request
 from lazyhlo.runtime.lazy.portions import add_requirements, before_loop, by_mesh, with_requirements
 from lazyhlo.runtime.lazy.rooms import copy_in_room, elements_of
 from lazyhlo.runtime.lazy.skipping import find_last_updates, find_skips, note_failure
@@ -150,7 +151,7 @@ def _attempt(roots: list[Node], settings: Settings) -> None:
     blame.clear()
 
 
-def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None:
+def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame, piece: Piece | None = None) -> None:
     # No variable here or in a caller may refer to a node, or it would count as live.
     while nodes := pending_in(entries):
         try:
@@ -160,9 +161,9 @@ def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None
                 add_requirements(nodes, is_read=False)
                 structure = structure_of(nodes)
             held = structure.held(nodes)
-            request = Request(structure, nodes, held, None, settings)
+            request = Request(structure, nodes, held, None, settings, piece)
             step = _compiled_for(request)
-            if step is None and settle_initial_state(structure, nodes, held, settings):
+            if step is None and piece is None and settle_initial_state(structure, nodes, held, settings):
                 continue
             if step is None and (first := before_loop(structure, nodes)):
                 nodes[:], first[:] = first, []
@@ -171,6 +172,11 @@ def _barrier(entries: list[ref[Node]], settings: Settings, blame: Blame) -> None
                 nodes.clear()
                 for part in parts:
                     _barrier(part, settings, blame)
+                return
+            elif step is None and piece is None and (pieces := pieces_of(request)):
+                nodes.clear()
+                for part, each in pieces:
+                    _barrier(part, settings, blame, each)
                 return
             else:
                 return _run(step, request, blame)
@@ -189,7 +195,8 @@ def _run(step: CompiledStep | None, request: Request, blame: Blame) -> None:
         step = padded
     elif step is None or not step.is_current(settings) or not step.load_scalars(nodes):
         varying = {index for vector in step.vectors for index in vector.varying(nodes)} if step else set()
-        step = CompiledStep(*request.blueprint(varying), request.why_exact)
+        why_exact = None if request.piece and is_expected(request) else request.why_exact
+        step = CompiledStep(*request.blueprint(varying), why_exact)
         _STEPS.limit = settings.cache_size
         _STEPS.put(request.key, step)
         step.load_scalars(nodes)

@@ -5,7 +5,7 @@ import pytest
 
 import lazyhlo
 from lazyhlo.runtime.lazy import cache, recompiles, steps
-from lazyhlo.runtime.lazy.padding import families, growth
+from lazyhlo.runtime.lazy.padding import families, growth, pieces
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +30,8 @@ def forget(monkeypatch):
     families._FAMILIES.cache_clear()
     families._SEEN_ONCE.cache_clear()
     growth._GROWN.cache_clear()
+    pieces._HISTORIES.cache_clear()
+    pieces._COMPILES.cache_clear()
     recompiles._COMPILES.cache_clear()
     monkeypatch.setattr(recompiles, "_latest", None)
     recompiles._EARLIER.clear()

@@ -154,6 +154,24 @@ def test_tables_that_each_gain_a_column_are_not_padded():
         assert all(each._node.origin.room is each._node.type for each in (table, other))
 
 
+def groups(np_, x, lengths):
+    total, start = x[0], 0
+    for length in lengths:
+        rows = x[start : start + length]
+        total, start = total + np_.sum(np_.tanh(rows @ x[:3]) * rows, axis=0), start + length
+    return total
+
+
+def test_a_step_with_ever_new_mixes_of_sizes_runs_in_pieces():
+    x, counts = data(30, 3), []
+    for lengths in np.random.default_rng(0).integers(0, 5, (30, 6)).tolist():
+        total = groups(xp, xp.asarray(x), lengths)
+        lazyhlo.mark_step()
+        np.testing.assert_allclose(total, groups(np, x, lengths), rtol=1e-4, atol=1e-5)
+        counts.append(compiles())
+    assert counts[-1] - counts[15] <= 2
+
+
 def test_a_product_may_sum_nothing():
     for length in (5, 9, 300):
         x = xp.asarray(data(length, 0))

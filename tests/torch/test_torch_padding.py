@@ -73,6 +73,25 @@ def test_rows_that_a_mask_picks(device):
     assert compilations_in_training(nn.Linear(4, 3), device, torch.randn(9, 40, 4), loss_of) <= 6
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_experts_stop_compiling_whatever_their_rows(device):
+    counts, mixes = [], set()
+
+    def loss_of(experts, x):
+        choice, total = x.argmax(1), torch.zeros_like(x)
+        mixes.add(tuple(choice.cpu().bincount(minlength=7).clamp(max=2).tolist()))
+        counts.append(compiles())
+        for number, expert in enumerate(experts):
+            (rows,) = torch.where(choice == number)
+            total = total.index_add(0, rows, expert(x[rows]).tanh())
+        return (total - x).square().mean()
+
+    torch.manual_seed(0)
+    experts = nn.ModuleList(nn.Linear(7, 7) for _ in range(7))
+    compilations_in_training(experts, device, torch.randn(45, 11, 7), loss_of)
+    assert len(mixes) > 40 and counts[-1] - counts[len(counts) // 2] <= 2
+
+
 def test_a_second_prompt_compiles_nothing(device):
     model = llama()
     moved, options = copy.deepcopy(model).to(device), {"min_new_tokens": 12, "max_new_tokens": 12, "pad_token_id": 0}

@@ -6,6 +6,7 @@ A wrong guess costs a compilation and nothing else, because every later step is 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -19,6 +20,8 @@ from lazyhlo.runtime.lazy.padding.variables import FIXED, Vector
 Dimension = tuple[SSAValue, int]
 # Slices and joins change a length by a token or two.
 _NEAR = 2
+# A step that takes more single rows than this goes through all of a tensor's.
+_MOST_INDICES = 16
 
 
 def guessed_labels(
@@ -26,16 +29,34 @@ def guessed_labels(
 ) -> Vector:
     """A variable for each value that is found where the seeds reach. `counts` says how many places each node has."""
     changing = _changing(graph_ops, set(seeds))
+    indices = _indices(graph_ops)
     labels, known = np.full(len(places), FIXED), dict[Hashable, int]()
     for start, stop in pairwise(accumulate(counts, initial=0)):
         own = {number: place for number in range(start, stop) if (place := places[number])}
         sizes = {place.number for place in own.values() if (place.owner, place.position) in changing}
-        for number, place in own.items() if sizes else ():
-            if _will_change(place, changing, sizes):
+        for number, place in own.items():
+            if place[:3] in indices:
+                labels[number] = known.setdefault(place, len(known))
+            elif sizes and _will_change(place, changing, sizes):
                 # A constant may equal a size by chance.
                 key = place if isinstance(place.owner, ops.ConstantOp) else place.number
                 labels[number] = known.setdefault(key, len(known))
     return labels
+
+
+def _indices(graph_ops: Sequence[LazyOp]) -> set[tuple[Any, str | None, int]]:
+    """The places that say which one row an op reads or writes. A token's or an expert's is another one each time."""
+    found = set[tuple[Any, str | None, int]]()
+    for op in graph_ops:
+        if isinstance(op, ops.SliceOp):
+            found.update((op, "start_indices", at) for at in _single_rows(op.result, op.operand))
+        elif isinstance(op, ops.DynamicUpdateSliceOp):
+            found.update((op.start_indices[at].owner, "value", 0) for at in _single_rows(op.update, op.operand))
+    return found if len(found) <= _MOST_INDICES else set()
+
+
+def _single_rows(part: SSAValue, whole: SSAValue) -> list[int]:
+    return [at for at, size in enumerate(tensor_of(part).shape) if size == 1 < _size((whole, at))]
 
 
 def _will_change(place: Place, changing: set[Dimension], sizes: set[int]) -> bool:

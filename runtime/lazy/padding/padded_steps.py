@@ -12,7 +12,6 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.errors import Error, Position
 from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.types import Tensor, type_of
-from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.framework.dumps import DumpOptions
 from lazyhlo.passes.pad_shapes import PadShapes, install
 from lazyhlo.passes.padding.sizes import CannotPad
@@ -97,7 +96,8 @@ class PaddedStep(CompiledStep):
         if not isinstance(variables, Variables):
             body = graph_of(module).body
             seeds = [(body.args[number], at) for number, at in variables]
-            labels = guessed_labels(places, self._sample.counts, ops_of(body), seeds)
+            recorded = [op for _, own in splicer.spliced.values() for op in own]
+            labels = guessed_labels(places, self._sample.counts, recorded, seeds)
             variables = Variables(labels, [self._sample.numbers])
         self.variables, marking = variables, Marking(module, places, variables)
         if marking.unreachable:

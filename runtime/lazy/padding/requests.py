@@ -3,11 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazyhlo.ir.errors import Position
+from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.lazy.assembly import Boundary, boundary_of
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.nodes import Node, Origin, position_of_node
@@ -23,12 +24,28 @@ Blueprint = tuple[Structure, Boundary, list[Position | None], Grid | None, Setti
 """What a `CompiledStep` is made from."""
 
 
+class Piece(NamedTuple):
+    """What a step knows of a piece that it is run in."""
+
+    fixed: frozenset[Tensor]
+    """The types of the weights. Pieces that differ in those are different steps, and not one with changing sizes."""
+    sizes: set[int]
+    """Those in which it differs from its neighbours."""
+
+
 class Request:
     """A step that is waiting to run. Making one costs nothing, and an exact executable needs only its `key`."""
 
     def __init__(
-        self, structure: Structure, nodes: list[Node], held: bytes, roots: int | None, settings: Settings
+        self,
+        structure: Structure,
+        nodes: list[Node],
+        held: bytes,
+        roots: int | None,
+        settings: Settings,
+        piece: Piece | None = None,
     ) -> None:
+        self.piece = piece
         self.structure, self.nodes, self.held, self.roots, self.settings = structure, nodes, held, roots, settings
         self.key = structure, held, roots, settings.key
         self.policy: Policy | None = Workload.first_bounds
@@ -52,9 +69,15 @@ class Request:
         return np.concatenate(self._described[1])
 
     @property
+    def outlines(self) -> tuple[Hashable, ...]:
+        return self._described[0]  # type: ignore[no-any-return]
+
+    @property
     def family(self) -> Hashable:
         """What it has in common with all steps that differ from it only in their numbers."""
-        return self._described[0], self.structure.wiring, self.roots, self.settings.key
+        inputs = [self.nodes[index].type for index in self.boundary.buffers] if self.piece else ()
+        fixed = self.piece and tuple([type_ if type_ in self.piece.fixed else None for type_ in inputs])
+        return self.outlines, self.structure.wiring, self.roots, self.settings.key, fixed
 
     def blueprint(self, varying_scalars: set[int]) -> Blueprint:
         boundary = replace(self.boundary, scalars=pack(self.structure, self.nodes, varying_scalars))
@@ -77,6 +100,13 @@ class Request:
             for at, room in enumerate(rooms.get(node.type.shape, ()))
             if room != node.type.shape[at]
         ]
+
+    @property
+    def own_rows(self) -> Seeds:
+        """The first dimensions of a piece's inputs that have one of its own sizes."""
+        fixed, sizes = self.piece or ((), ())
+        inputs = enumerate(self.nodes[index].type for index in self.boundary.buffers)
+        return [(at, 0) for at, x in inputs if x.rank and x.shape[0] > 1 and x.shape[0] in sizes and x not in fixed]
 
 
 def _describe(origin: Origin, platform: str) -> tuple[Hashable, Vector]:

@@ -78,8 +78,9 @@ class Series:
         if policy is Workload.tight_bounds:
             for step in self.steps:
                 step.waste.clear()
-        seeds = [*request.padded_dimensions, *growing_dimensions(request.structure, request.boundary)]
-        if not (seeds or self._is_changing()):
+        growing = growing_dimensions(request.structure, request.boundary)
+        seeds = [*request.padded_dimensions, *request.own_rows, *growing]
+        if not (seeds or (request.piece and request.piece.sizes) or self._is_changing()):
             self._exact.append((request.structure, request.structure.runs))
             raise StaysExact("")
         sample = request.sample(self._varying_scalars)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from lazyhlo.ir import ops
+from lazyhlo.ir import dtypes, ops
 from lazyhlo.ir.dimensions import Index
 from lazyhlo.ir.op import LazyOp, tensor_of
 from lazyhlo.ir.resizing import rebuild
@@ -61,6 +61,14 @@ def elementwise(p: Padder, op: LazyOp, operands: Values) -> Values:
     if len(layouts) != 1:
         return by_rule(p, op, operands)
     return [p.laid_out(p.like(op, *operands)[0], *layouts)]
+
+
+def select(p: Padder, op: ops.SelectOp, operands: Values) -> Values:
+    """In a vector of floats the padding is not chosen. A loss then gives it no gradient, which products can skip."""
+    result = tensor_of(op.result)
+    if result.dtype in dtypes.FLOAT and result.size in result.shape and p.is_padded(operands[0]):
+        operands = [p.masked(operands[0], range(result.rank), False), *operands[1:]]
+    return elementwise(p, op, operands)
 
 
 def iota(p: Padder, op: ops.IotaOp, operands: Values) -> Values:

@@ -81,7 +81,7 @@ def _results(p: Padder, op: LazyOp, operands: Values) -> Values:
     if not (any(map(p.is_padded, operands)) or p.marks.touch(op)):
         return p.copy(op, p.new)
     if isinstance(op, ops.ElementwiseOp):
-        return by_rule.elementwise(p, op, operands)
+        return _OTHERS.get(type(op), by_rule.elementwise)(p, op, operands)
     if type(op) in _GIVEN_SIZES:
         return _GIVEN_SIZES[type(op)](p, op, operands, result_sizes(p, op, operands))
     return _OTHERS.get(type(op), by_rule.by_rule)(p, op, operands)
@@ -127,6 +127,7 @@ _GIVEN_SIZES: dict[type[LazyOp], Callable[..., Values]] = {
 """These also take the sizes of their first result."""
 _OTHERS: dict[type[LazyOp], Callable[..., Values]] = {
     ops.ReshapeOp: reshapes.reshape,
+    ops.SelectOp: by_rule.select,
     ops.IotaOp: by_rule.iota,
     ops.ConstantOp: by_rule.constant,
     ops.ChloConstantOp: by_rule.constant,

@@ -116,6 +116,7 @@ def run_within_budget(
 
 def _fit_by_measuring(module: ModuleOp, budget: int) -> None:
     earlier = pending_budget() or PendingBudget(budget)
+    earlier.is_planned = True
     is_compiled = not earlier.account and not is_far_too_large(module, budget)
     with progress(budget, "compiling"):
         unplanned = measure_if_possible(module) if is_compiled else None

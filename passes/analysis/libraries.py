@@ -1,5 +1,8 @@
 """The memory that XLA's libraries take while they run, which the compiler's figures leave out."""
 
+import math
+import os
+
 from xdsl.dialects.builtin import ModuleOp
 
 from lazyhlo.ir import ops
@@ -10,23 +13,30 @@ from lazyhlo.passes.framework.target import target
 
 # Eigen packs both operands of a product in blocks of about 320 terms, and keeps three blocks at a time.
 _PACKED_TERMS = 960
+# YNNPACK packs all terms of 64 columns of the right operand on each thread, and glibc may keep a second such block.
+_PACKED_COLUMNS = 128
+# It packs nothing for this few rows. From jaxlib 0.12 on it packs all columns of a sum somewhat above 4,096 terms.
+_MOST_UNPACKED_ROWS, _LONG_SUM = 16, 5000
 
 
 def library_bytes(module: ModuleOp) -> int:
-    """The most that one op takes on one device. A GPU's and a TPU's workspaces are among the compiler's temporaries.
-
-    The CPU gives Eigen the products that sum down the columns of their left operand. The others go to a library that
-    packs a tile at a time.
-    """
-    packed = [0]
-    products = [op for op in walk(module) if isinstance(op, ops.DotGeneralOp) and _is_for_eigen(op)]
-    if products and target().platform == "cpu":
-        bytes_of = Shards(module).bytes_of
-        for op in products:
-            terms = tensor_of(op.lhs).shape[0]
-            packed.append(sum(map(bytes_of, op.operands)) * min(terms, _PACKED_TERMS) // max(terms, 1))
-    return max(packed)
+    """The most that one op takes on one device. A GPU's and a TPU's workspaces are among the compiler's temporaries."""
+    products = [op for op in walk(module) if isinstance(op, ops.DotGeneralOp) and tensor_of(op.result).size]
+    if not products or target().platform != "cpu":
+        return 0
+    shards = Shards(module)
+    return max(_packed_bytes(op, shards) for op in products)
 
 
-def _is_for_eigen(op: ops.DotGeneralOp) -> bool:
-    return tensor_of(op.lhs).rank == tensor_of(op.rhs).rank == 2 and tuple(op.lhs_contracting_dimensions) == (0,)
+def _packed_bytes(op: ops.DotGeneralOp, shards: Shards) -> int:
+    """The CPU gives Eigen the products that sum down the columns of their left operand, and YNNPACK the others."""
+    left, right = tensor_of(op.lhs), tensor_of(op.rhs)
+    terms = max(math.prod(left.shape[axis] for axis in op.lhs_contracting_dimensions), 1)
+    batch = math.prod(left.shape[axis] for axis in op.lhs_batching_dimensions)
+    if left.rank == right.rank == 2 and tuple(op.lhs_contracting_dimensions) == (0,):
+        return sum(map(shards.bytes_of, op.operands)) * min(terms, _PACKED_TERMS) // terms
+    if left.size <= _MOST_UNPACKED_ROWS * batch * terms:
+        return 0
+    columns, is_all = right.size // terms, terms > _LONG_SUM and target().jaxlib >= (0, 12)
+    packed = columns if is_all else min(columns, _PACKED_COLUMNS * (os.cpu_count() or 1))
+    return shards.bytes_of(op.rhs) * packed // columns

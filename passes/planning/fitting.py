@@ -29,11 +29,13 @@ _WORTH_ANOTHER_PLAN, _WORTH_COMPILING = 0.15, 0.05
 _WORTH_COMPILING_PIECES = 0.25
 # Stored values that take this many times the room cannot fit in any order.
 _IMPOSSIBLE = 2
+# A plan that leaves this share of the modelled peak may be no better than none.
+_LITTLE_SAVED = 0.5
 # The room is crowded if it holds the largest task fewer times than this.
 _CROWDED = 2
 _ALWAYS_STORED = (ops.DotGeneralOp, ops.DotOp, ops.MatmulOp, ops.ConvolutionOp, ops.SortOp)
-# As a multiple of the budget.
-_MOST_REAL_MEMORY = 1.1
+# The share of the budget that libraries may take beside it. As much again is left for code, stacks and the allocator.
+_LIBRARY_SHARE = 0.05
 # A process's resident memory moves by this much from one run to the next.
 _NEGLIGIBLE_BYTES = 2**22
 
@@ -66,9 +68,21 @@ def unplanned_account(
 
 
 def least_budget(module: ModuleOp, measured: Measurement) -> int:
-    """The compiler's peak, or more if what libraries take beside it would pass that by over a tenth."""
-    peak, outside = measured.memory.peak_bytes, library_bytes(module)
-    return peak if outside < _NEGLIGIBLE_BYTES else max(peak, math.ceil((peak + outside) / _MOST_REAL_MEMORY))
+    """The compiler's peak, or more if what libraries take beside it would pass that by over a twentieth."""
+    return _with_libraries(measured.memory.peak_bytes, library_bytes(module))
+
+
+def _plan_beside_libraries(planner: Planner, aim: float, most: float) -> Plan:
+    """A plan for `aim`, or for less if with the libraries that it calls it would not meet a budget of `most`."""
+    plan = planner.plan(aim)
+    outside = library_bytes(plan.form.scheduler.module)
+    lower = aim - outside + _LIBRARY_SHARE * most
+    is_over = plan.peak_bytes <= most < _with_libraries(plan.peak_bytes, outside)
+    return planner.plan(lower) if is_over and lower > plan.fixed_bytes else plan
+
+
+def _with_libraries(peak: int, outside: int) -> int:
+    return peak if outside < _NEGLIGIBLE_BYTES else max(peak, math.ceil((peak + outside) / (1 + _LIBRARY_SHARE)))
 
 
 def is_far_too_large(module: ModuleOp, budget: int) -> bool:
@@ -120,8 +134,11 @@ class Fitting:
         """The error after a search that found nothing, with the lowest peak of `original` and the smallest plan."""
         last = self.attempts[-1]
         plan, smallest, peak, at_peak = last.plan, last.measured, last.peak, last.plan.at_peak()
-        if self.unplanned and (as_it_came := least_budget(original, self.unplanned)) <= peak:
-            smallest, peak, at_peak = self.unplanned, as_it_came, analyse_liveness(original).at_peak
+        # A plan that saves nothing can take more than XLA's own order.
+        is_futile = plan.peak_bytes > _LITTLE_SAVED * analyse_liveness(original, self.planner.aliases).peak_bytes
+        unplanned = self.unplanned or (measure_if_possible(original) if is_futile else None)
+        if unplanned and (as_it_came := least_budget(original, unplanned)) <= peak:
+            smallest, peak, at_peak = unplanned, as_it_came, analyse_liveness(original).at_peak
         if smallest is None:
             hint = "; the device is too small for it"
             return BudgetError(self.budget, plan.peak_bytes, plan.fixed_bytes, at_peak, hint)
@@ -138,7 +155,7 @@ class Fitting:
 
     def _plan(self, aim: float) -> Plan:
         with self._progress("planning"):
-            return self.planner.plan(aim)
+            return self.planner.plan(aim) if self.attempts else _plan_beside_libraries(self.planner, aim, aim)
 
     def _attempt(self, plan: Plan, aim: float) -> None:
         with self._progress(f"compiling plan {len(self.attempts) + 1}"):
@@ -180,7 +197,7 @@ def form_for(module: ModuleOp, budget: int, aliases: Mapping[int, int]) -> Form 
     if not 0 < budget - fixed < _CROWDED * (planner.plain.floor - fixed):
         return None
     with progress(budget, "planning"):
-        plan = planner.plan(budget - _MOST_MARGIN * (budget - fixed))
+        plan = _plan_beside_libraries(planner, budget - _MOST_MARGIN * (budget - fixed), budget)
     return plan.form if plan.form.regions and plan.peak_bytes <= budget else None
 
 

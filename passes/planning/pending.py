@@ -22,13 +22,15 @@ class PendingBudget:
     """Those that the optimiser has split."""
     account: "PlanReport | None" = None
     """The figures of the whole program, if the regions were split for the budget and not for speed."""
+    is_planned: bool = False
 
 
 _pending: ContextVar[PendingBudget | None] = ContextVar("pending", default=None)
 
 
 def pending_budget() -> PendingBudget | None:
-    return _pending.get()
+    budget = _pending.get()
+    return None if budget is None or budget.is_planned else budget
 
 
 def is_short_of_memory(module: ModuleOp) -> bool:

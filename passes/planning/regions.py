@@ -8,7 +8,7 @@ the backward pass of an attention comes to recompute its scores.
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,8 @@ class Region:
     """The sinks among them."""
     inputs: dict[Piece, None] = field(default_factory=dict)
     """What it reads of whole values."""
+    passed_over: set[Step] = field(default_factory=set)
+    """The work of the sinks that could have joined it, but shared nothing with it at the time."""
     heaviest: int = 0
     """The most bytes that one of its ops would take if it ran whole."""
 
@@ -217,18 +219,27 @@ class Regions:
             op = op.next_op
         regions = []
         for first in options[sinks[0]]:
-            region, members = Region(first.size), 0
-            for op in related:
-                for step in options[op] if members else [first]:
-                    if step.size == region.size and self._join(region, step, after, members):
-                        members |= bits[op]
-                        break
-                if not members:
-                    break
+            region = self._grow(first, options, after, shared=())
+            # Two towers meet only in a later sink, by when the second one's own sinks have been passed over.
+            if not region.passed_over.isdisjoint(region.steps):
+                region = min(region, self._grow(first, options, after, region.steps), key=lambda each: -len(each.sinks))
             region.heaviest = max(map(self._load, region.steps), default=0)
             if region.heaviest > self.above:
                 regions.append(region)
         return min(regions, key=self._drawbacks, default=None)
+
+    def _grow(
+        self, first: Step, options: dict[LazyOp, list[Step]], after: dict[SSAValue, int], shared: Container[Step]
+    ) -> Region:
+        """The region of `first`, with each later sink that can join it in one of its `options`."""
+        region, members = Region(first.size), 0
+        for number, steps in enumerate(options.values()):
+            fitting = (step for step in (steps if number else [first]) if step.size == region.size)
+            if any(self._join(region, step, after, members, shared) for step in fitting):
+                members |= 1 << number
+            elif not members:
+                break
+        return region
 
     def _related(self, sinks: list[LazyOp]) -> list[LazyOp]:
         """The sinks that virtual values connect with the first."""
@@ -242,18 +253,22 @@ class Regions:
                     pending += near
         return [op for op in sinks if op in seen]
 
-    def _join(self, region: Region, sink: Step, after: dict[SSAValue, int], members: int) -> bool:
-        """Add `sink` if it shares work with `region`, and needs nothing that is ready only after the loop."""
+    def _join(
+        self, region: Region, sink: Step, after: dict[SSAValue, int], members: int, shared: Container[Step]
+    ) -> bool:
+        """Add `sink` if it shares work with `region` or `shared`, and needs nothing that must follow the loop."""
         steps, inputs, pending = {sink: None}, dict[Piece, None](), deque([sink])
-        is_sharing = not members
+        work = set[Step]()
         while pending:
             for piece in self._pieces_read(pending.popleft()):
                 value: Any = piece[0]
                 is_late, is_cheap = after.get(value, 0) & members, value in self.generated and value.owner in self.views
                 step = self._step_for(piece) if is_late or is_cheap or value in self.virtual else None
+                if step and value in self.virtual and not is_cheap:
+                    work.add(step)
                 if step in region.steps:
-                    is_sharing |= value in self.virtual and not is_cheap
-                elif step is None:
+                    continue
+                if step is None:
                     if is_late or (value in self.virtual and not is_cheap):
                         return False
                     inputs[piece] = None
@@ -262,11 +277,13 @@ class Regions:
                 elif step not in steps:
                     steps[step] = None
                     pending.append(step)
-        if is_sharing:
-            region.sinks.append(sink)
-            region.steps |= steps
-            region.inputs |= inputs
-        return is_sharing
+        if members and not any(step in region.steps or step in shared for step in work):
+            region.passed_over |= work
+            return False
+        region.sinks.append(sink)
+        region.steps |= steps
+        region.inputs |= inputs
+        return True
 
     def _load(self, step: Step) -> int:
         """The bytes that cutting the op of `step` divides."""

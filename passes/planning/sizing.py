@@ -8,12 +8,13 @@ from lazyhlo.passes.analysis.liveness import Timeline
 from lazyhlo.passes.analysis.tasks import is_fusible
 from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.planning.regions import Piece, Region, Regions
+from lazyhlo.passes.planning.timing import SECONDS_TO_START
 
 # A length that divides the size needs no second loop for the rest, which is worth pieces this much shorter.
 _SHORTEST_EVEN = 0.5
 CACHED_PIECE = 2**24
 """A larger piece leaves the cache, and is worth that only where each trip has much to read or add again."""
-# The share of a loop's time that may go to what each trip moves again.
+# The share of a loop's time that may go to what each trip repeats: reading whole values, and starting kernels.
 _NEGLIGIBLE_SHARE = 0.03
 # Shares of the room: what a loop may take from values that can be recomputed, and what it gets in any case.
 _FAIR_SHARE, _LEAST_SHARE = 1 / 2, 1 / 8
@@ -48,14 +49,15 @@ class Room:
         whole = {value for value, _ in region.inputs} | {value for sink in region.sinks for value in sink.op.results}
         parts = max(map(bytes_of, regions.accumulated(region)), default=0)
         room = self.for_a_body(sum(map(bytes_of, whole & regions.stored))) - parts
-        live, written = self._pieces_if_whole(region)
+        live, stored = self._pieces_if_whole(region)
         flops = sum(regions.facts.costs.of_op(step.op) for step in region.steps)
-        work = flops * rates.bytes_per_second / rates.flops_per_second + 2 * written
-        paying = max(CACHED_PIECE, region.heaviest * regions.moved_again(region) / (_NEGLIGIBLE_SHARE * work + 1))
+        work = flops * rates.bytes_per_second / rates.flops_per_second + 2 * sum(stored)
+        again = regions.moved_again(region) + len(stored) * SECONDS_TO_START * rates.bytes_per_second
+        paying = max(CACHED_PIECE, region.heaviest * again / (_NEGLIGIBLE_SHARE * work + 1))
         return int(min(paying, max(room, _LEAST_SHARE * self.size) * region.heaviest / max(live, region.heaviest)))
 
-    def _pieces_if_whole(self, region: Region) -> tuple[int, int]:
-        """The bytes that one trip over the whole index would hold at once, and would write in all."""
+    def _pieces_if_whole(self, region: Region) -> tuple[int, list[int]]:
+        """The bytes that one trip over the whole index would hold at once, and those of each stored value."""
         regions, cuts, bytes_of = self.regions, self.regions.cuts, self.regions.facts.bytes_of
         steps, sinks = region.in_order(), set(region.sinks)
         behind: dict[Piece, set[Piece]] = {}
@@ -78,4 +80,4 @@ class Room:
         for (value, _), (first, last) in spans.items():
             for time in range(first, last + 1):
                 live[time] += bytes_of(value)
-        return max(live), sum(bytes_of(value) for value, _ in spans)
+        return max(live), [bytes_of(value) for value, _ in spans]

@@ -7,7 +7,7 @@ from lazyhlo.passes.analysis.tasks import Task
 from lazyhlo.passes.planning.problem import Problem, is_transfer
 
 # The order of magnitude of starting one kernel, on a CPU's thread pool as on a GPU.
-_SECONDS_TO_START = 5e-6
+SECONDS_TO_START = 5e-6
 
 
 def seconds_of(problem: Problem, tasks: Sequence[Task]) -> float:
@@ -18,7 +18,7 @@ def seconds_of(problem: Problem, tasks: Sequence[Task]) -> float:
             seconds += problem.costs[task] / target.flops_per_second
         else:
             seconds += task.flops / target.flops_per_second + _moved_bytes(problem, task) / target.bytes_per_second
-    return seconds + _SECONDS_TO_START * len(tasks)
+    return seconds + SECONDS_TO_START * len(tasks)
 
 
 def _moved_bytes(problem: Problem, task: Task) -> int:

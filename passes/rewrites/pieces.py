@@ -41,8 +41,8 @@ def run_in_pieces(module: ModuleOp) -> int:
     regions = _split_for_speed(module) if is_large else ()
     if budget and not regions and is_short_of_memory(module):
         regions = _split_for_budget(module, budget, is_large)
-    if budget:
-        budget.regions += regions
+    if budget and regions:
+        budget.regions = regions
     return len(regions)
 
 

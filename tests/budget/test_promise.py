@@ -13,6 +13,8 @@ from programs import after, bits, run_on_jaxlib, stablehlo_of
 from xdsl.passes import ModulePass
 
 import lazyhlo
+from lazyhlo.passes.analysis.libraries import library_bytes
+from lazyhlo.passes.framework.target import target, targeting
 from lazyhlo.passes.planning.report import BudgetError
 from lazyhlo.runtime import jax_adapter
 
@@ -224,3 +226,26 @@ def test_what_a_library_copies_counts_against_the_budget():
         lazyhlo.compile(graph, "plain", memory_budget=peak)
     assert raised.value.smallest_peak > 1.5 * peak
     assert lazyhlo.compile(graph, "plain", memory_budget=raised.value.smallest_peak).plan.peak_bytes == peak
+
+
+def test_a_long_sum_is_packed_whole_only_by_the_newer_library():
+    def packed(terms, version):
+        text = f"""lazy.graph @main(%x: tensor<64x{terms}xf32>, %y: tensor<{terms}x65536xf32>) {{
+          %z = lazy.dot_general %x, %y {{lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]}}
+          lazy.return %z
+        }}"""
+        with targeting(target().with_jaxlib(version)):
+            return library_bytes(after("infer-shapes", text)) / (4 * terms * 65536)
+
+    assert packed(8192, "0.12.2") == 1
+    assert 0 < packed(8192, "0.10.2") == packed(1024, "0.12.2") < 1
+
+
+def test_the_smallest_peak_is_not_above_that_of_no_plan():
+    def table(a, b):
+        return jnp.cumsum(jnp.cumsum(a @ b.T, 0), 1).max()
+
+    graph = lazyhlo.parse(stablehlo_of(table, X[:, :4], X[:, :4]))
+    with pytest.raises(BudgetError) as raised:
+        lazyhlo.compile(graph, memory_budget="20kB")
+    assert raised.value.smallest_peak <= lazyhlo.compile(graph).memory.peak_bytes

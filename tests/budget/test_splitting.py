@@ -17,6 +17,7 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.module import walk
 from lazyhlo.ir.types import type_of
 from lazyhlo.passes.optimize import Optimize
+from lazyhlo.passes.pipeline import as_pipeline
 from lazyhlo.passes.planning.report import BudgetError, PlanReport
 from lazyhlo.runtime import budgets, jax_adapter
 
@@ -169,6 +170,23 @@ def test_a_loss_and_its_gradient_share_a_loop_so_that_nothing_is_computed_twice(
     split = after("default,split-ops{above=128kB}", text)
     assert largest_value(split) < 128_000
     assert str(split).count("lazy.dot_general") == 3
+
+
+def test_two_towers_share_a_loop():
+    def divergence(x, student, teacher):
+        guessed, wanted = jax.nn.log_softmax(x @ student), jax.nn.log_softmax(x @ teacher)
+        return [(jnp.exp(wanted) * (wanted - guessed)).sum(1)]
+
+    arguments = batch(256, 8), normal(8, 256), normal(8, 256, seed=5)
+    split = after("inline,plain,split-ops{above=128kB}", stablehlo_of(divergence, *arguments))
+    assert len(loops_in(split)) == 1
+    check(lazyhlo.compile(split, ""), divergence, arguments)
+
+
+@pytest.mark.parametrize("options", ["room=0", "room=1MB piece=1kB"])
+def test_a_room_is_positive_and_stands_alone(options):
+    with pytest.raises(lazyhlo.Error, match="the room of split-ops"):
+        as_pipeline(f"split-ops{{{options}}}")
 
 
 def test_regions_nest_where_one_index_is_too_short():

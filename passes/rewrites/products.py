@@ -19,6 +19,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.xdsl_adapter import erase_op
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.framework.matching import has_note, is_inside, note, only_user
+from lazyhlo.passes.framework.requests import can_measure
 from lazyhlo.passes.framework.rules import Family
 from lazyhlo.passes.planning.pending import is_short_of_memory
 from lazyhlo.passes.rewrites.choices import Form, choose
@@ -45,8 +46,8 @@ def skip_zero_rows(module: ModuleOp) -> int:
     """In a model that masks its attention, a large product with a gradient leaves out the padding tokens' zeros."""
     body = graph_of(module).body
     products = gradient_products(body)
-    # The planner cannot cut the branches into pieces.
-    if not products or not has_masked_attention(body) or is_short_of_memory(module):
+    # A row of zeros may have a derivative, so the result must go to the compiler. The planner cannot cut its branches.
+    if not (products and can_measure() and has_masked_attention(body)) or is_short_of_memory(module):
         return 0
     # One product's result may be another's operand, so all are built before any is replaced.
     for product, result in [(product, without_zero_rows(product)) for product in products]:

@@ -55,7 +55,8 @@ def awkward_inputs(graph, specials, seed):
 
 
 def test_every_rule_has_an_example():
-    assert set(map(rule_of, EXAMPLES)) == set(RULES)
+    # `lazyhlo-opt` does not run this one, which has tests of its own.
+    assert {*map(rule_of, EXAMPLES), "skip-zero-rows"} == set(RULES)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -60,3 +60,9 @@ def test_a_model_without_a_mask_for_each_sequence_keeps_its_products():
     *arrays, mask = inputs(0)
     for each in (None, mask[:1]):
         assert "stablehlo.case" not in lazyhlo.compile(lazyhlo.trace(step, *arrays, each)).stablehlo
+
+
+def test_a_row_of_zeros_keeps_its_derivative_under_to_jax():
+    x, w, dy, mask = inputs(50)
+    gradient = jax.grad(lambda dy: lazyhlo.to_jax(step)(x, w, dy, mask)[0].sum())(dy)
+    np.testing.assert_array_equal(gradient, np.broadcast_to(w.sum(0), dy.shape))

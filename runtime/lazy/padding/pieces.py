@@ -20,6 +20,7 @@ from lazyhlo.ir.types import Tensor
 from lazyhlo.runtime.lazy.nodes import MESHES_SEEN, Node, Result
 from lazyhlo.runtime.lazy.padding.buckets import Workload
 from lazyhlo.runtime.lazy.padding.requests import Piece, Request
+from lazyhlo.runtime.lazy.structure import Structure
 
 # A training step may well have three forms at one place: with a mask, without one, and for a batch of one.
 _MOST_FORMS = 3
@@ -98,10 +99,10 @@ def pieces_of(request: Request) -> list[tuple[list[ref[Node]], Piece]] | None:
     history = _HISTORIES.get(site) or _HISTORIES.put(site, _History(floats))
     history.fixed &= floats
     ragged = history.ragged(places, ops, [request.outlines[index] for index in indices])
-    if not history.is_irregular:
+    if not history.is_irregular or _joins_trips(structure, {*compress(indices, map(ragged.__contains__, places))}):
         return None
     dimensions = {at: _dimensions(nodes[indices[at]]) for at, place in enumerate(places) if place in ragged}
-    own_sizes = _own_sizes(places, dimensions)
+    own_sizes = _own_sizes(places, dimensions, {size for t in history.fixed for size in t.shape if size > 1})
     cuts = history.cuts(places, names, own_sizes)
     # A form that keeps coming back is compiled whole once its pieces have cost as much.
     family = hash(request.family)
@@ -121,6 +122,11 @@ def is_expected(piece: Request) -> bool:
     return _COMPILES.put(names, (_COMPILES.get(names) or 0) + 1) <= _MOST_FORMS
 
 
+def _joins_trips(structure: Structure, ragged: set[int]) -> bool:
+    """Whether one op takes the rows of many trips. It has a form for each mix of them, so cuts would not help."""
+    return any(len(ragged.intersection(structure.operands[index])) > _MOST_FORMS for index in ragged)
+
+
 def _end_of_last_trip(stretch: list[int], starts: list[int], places: Sequence[int], names: Sequence[str]) -> int:
     """It ends as the trip before it does, though its last ops have places of their own."""
     end = stretch[-1] + 1
@@ -134,10 +140,10 @@ def _dimensions(op: Any) -> list[int]:
     return [size for type_ in (*op.origin.types, *(operand.type for operand in op.operands)) for size in type_.shape]
 
 
-def _own_sizes(places: Sequence[int], dimensions: dict[int, list[int]]) -> dict[int, set[int]]:
-    """For each of these ops, those of its dimensions in which the ops at its place differ."""
+def _own_sizes(places: Sequence[int], dimensions: dict[int, list[int]], widths: set[int]) -> dict[int, set[int]]:
+    """For each of these ops, those of its dimensions in which the ops at its place differ, but for the `widths`."""
     alike = defaultdict(list)
     for at, sizes in dimensions.items():
         alike[places[at], len(sizes)].append(sizes)
     differ = {key: [len(set(column)) > 1 for column in zip(*rows, strict=True)] for key, rows in alike.items()}
-    return {at: set(compress(sizes, differ[places[at], len(sizes)])) for at, sizes in dimensions.items()}
+    return {at: set(compress(sizes, differ[places[at], len(sizes)])) - widths for at, sizes in dimensions.items()}

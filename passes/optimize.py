@@ -28,6 +28,8 @@ class Optimize(TypedPass):
     """If any are named, the only ones to run beside those of `canonicalize`."""
     tune: bool = False
     """Whether to choose among forms by measuring them, and not by the cost model."""
+    layers: bool | None = None
+    """Whether a deep model becomes parts that all layers share. By default only a step of lazy tensors does."""
 
     def __post_init__(self) -> None:
         if self.skip or self.only:
@@ -42,7 +44,7 @@ class Optimize(TypedPass):
     def apply_typed(self, op: ModuleOp) -> None:
         from lazyhlo.passes.rewrites.stages import run_stages
 
-        optimize = partial(run_stages, names=self.rule_names())
+        optimize = partial(run_stages, names=self.rule_names(), in_parts=bool(self.layers))
         if not self.tune:
             return optimize(op)
         from tqdm import tqdm
@@ -52,6 +54,14 @@ class Optimize(TypedPass):
 
         with tqdm(desc="tuning", unit=" forms", disable=None, leave=False) as shown, choosing(Tuner(optimize, shown)):
             optimize(op)
+
+
+def with_shared_layers(passes: Sequence[ModulePass]) -> tuple[ModulePass, ...]:
+    """The pipeline for a step that may run in parts."""
+    return tuple(
+        replace(pass_, layers=True) if isinstance(pass_, Optimize) and pass_.layers is None else pass_
+        for pass_ in passes
+    )
 
 
 def with_tuning(passes: Sequence[ModulePass], tune: bool) -> tuple[ModulePass, ...]:

@@ -13,11 +13,14 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir import ops
 from lazyhlo.ir.errors import Error, excerpt
 from lazyhlo.ir.module import copy_module, walk
+from lazyhlo.ir.parts import is_in_parts
 from lazyhlo.ir.sizes import parse_budget, show_size
 from lazyhlo.ir.verifier import verify
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.lowering import mlir
 from lazyhlo.lowering.emitter import lower
+from lazyhlo.passes.alias_buffers import AliasBuffers
+from lazyhlo.passes.dce import DeadCodeElimination
 from lazyhlo.passes.fit_memory import run_within_budget, with_budget
 from lazyhlo.passes.framework.donation import Donation, mark_donated
 from lazyhlo.passes.framework.manager import Observer, PassRun, run_lowering, run_passes
@@ -36,6 +39,7 @@ from lazyhlo.runtime.heap import release_free_memory
 from lazyhlo.runtime.host_transfers import host_callbacks
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.llvm_flags import llvm_flags
+from lazyhlo.runtime.parts import ExecutableInParts, separate
 from lazyhlo.runtime.programs import is_from_jax, parse
 from lazyhlo.runtime.progress import showing_progress
 from lazyhlo.runtime.support import check_support
@@ -128,6 +132,19 @@ class Compiler:
         return Measurement(executable.memory, aliases, partial(fastest_run, executable))
 
     def _build(self, module: ModuleOp, xla_options: Mapping[str, Any], is_measurement: bool) -> Executable:
+        if not is_in_parts(module):
+            return self._build_whole(module, xla_options, is_measurement)
+        graphs, calls, results = separate(module)
+        parts = []
+        for graph in graphs:
+            self.run_passes(graph, [DeadCodeElimination(), AliasBuffers()])
+            parts.append(self._build_whole(graph, xla_options, is_measurement))
+            parts[-1].graph = None
+        executable = ExecutableInParts(parts, calls, results, Interface.of(module))
+        executable.graph, executable.keepalives = module, self.keepalives
+        return executable
+
+    def _build_whole(self, module: ModuleOp, xla_options: Mapping[str, Any], is_measurement: bool) -> Executable:
         self.run_passes(module, [GuardXla()])
         xla_options = {**self._options_for(module), **xla_options}
         text = run_lowering(module, lower, self.observers)

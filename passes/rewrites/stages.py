@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from enum import Enum
+from functools import partial
 from types import ModuleType
 
 from xdsl.dialects.builtin import ModuleOp
@@ -18,6 +19,7 @@ from lazyhlo.passes.framework.rules import Rule
 from lazyhlo.passes.framework.statistics import count, counting_into
 from lazyhlo.passes.framework.target import target
 from lazyhlo.passes.guards.calls import flatten
+from lazyhlo.passes.layers.sharing import share_layers
 from lazyhlo.passes.planning.pending import is_short_of_memory
 from lazyhlo.passes.rewrites import (
     algebra,
@@ -94,7 +96,7 @@ def rules_named(names: Collection[str]) -> set[str]:
     return {*(RULES.keys() & names), *(rule.name for name in FAMILIES.keys() & names for rule in FAMILIES[name].family)}
 
 
-def run_stages(module: ModuleOp, names: Collection[str]) -> None:
+def run_stages(module: ModuleOp, names: Collection[str], in_parts: bool = False) -> None:
     """Apply those of the named rules that pay on the target."""
     places, is_whole = {Where.EVERYWHERE}, partition_count(module) == 1
     if target().platform == "cpu":
@@ -106,8 +108,10 @@ def run_stages(module: ModuleOp, names: Collection[str]) -> None:
         names = set(names) - _NOT_ON_A_MESH
     elif Where.ONE_CPU in places and is_short_of_memory(module):
         names = set(names) - _LEFT_TO_THE_PLANNER
+    optimize = partial(_run, names=names, places=places)
     with sizing_pieces(module) if Where.ONE_CPU in places else nullcontext():
-        _run(module, names, places)
+        if not (in_parts and Where.ONE_CPU in places and share_layers(module, optimize)):
+            optimize(module)
 
 
 def _run(module: ModuleOp, names: Collection[str], places: set[Where]) -> None:

@@ -23,6 +23,7 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
+from lazyhlo.passes.optimize import with_shared_layers
 from lazyhlo.passes.place_callbacks import PlaceCallbacks
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budgets import budget_in_bytes
@@ -33,6 +34,7 @@ from lazyhlo.runtime.lazy.callbacks import Callbacks
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.replays import Replay, ReplayRecorder, digest_of, outside_spans
+from lazyhlo.runtime.parts import deserialize
 from lazyhlo.runtime.targets import Target
 
 
@@ -62,6 +64,9 @@ def executable_for(
     """
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
+    if settings.memory_budget is None and not (early.indices or late.indices):
+        # The planner and outside passes need the whole graph.
+        passes = with_shared_layers(passes)
     done = max(early.indices, default=-1) + 1
     budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
     callbacks = Callbacks(functions)
@@ -133,7 +138,7 @@ def new_dump_folder(parent: str) -> str:
 def _load(folder: str, name: str, target: Target, callbacks: Callbacks) -> Executable | None:
     data = disk_cache.load(folder, name)
     try:
-        return Executable.deserialize(data, target, callbacks.entry_points) if data else None
+        return deserialize(data, target, callbacks.entry_points) if data else None
     except Error:
         return None
 

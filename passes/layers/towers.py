@@ -1,0 +1,113 @@
+"""Finding towers: the layers of a model, told by products that come round again with other weights.
+
+The forward pass is one run of such products and the backward pass another. Their trips are paired by the weights that
+they share. Only products count, since `cse` leaves the other ops of the first layer unlike those of the rest.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from xdsl.ir import Block, BlockArgument, SSAValue
+
+from lazyhlo.ir import ops
+from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
+from lazyhlo.passes.analysis.likeness import form_of
+
+LEAST_LAYERS = 6
+"""With fewer, the kernels that several parts each compile cost more than the layers do."""
+# This keeps the search linear.
+_MOST_PERIODS = 64
+_PRODUCTS = (ops.DotGeneralOp, ops.ConvolutionOp)
+VIEWS = (ops.ReshapeOp, ops.TransposeOp, ops.ConvertOp, ops.ReverseOp, ops.SliceOp, ops.BroadcastInDimOp)
+
+Trip = Sequence[Any]
+Tower = list[list[Trip]]
+"""For each layer, its products in each run."""
+
+
+def find_towers(block: Block) -> list[Tower]:
+    products = [op for op in ops_of(block) if isinstance(op, _PRODUCTS)]
+    towers: list[Tower] = []
+    # The tower and the layer of each weight that only one layer reads.
+    homes: dict[SSAValue, tuple[int, int]] = {}
+    for stretch, period in _stretches(products):
+        homes_of = {op: [homes[weight] for weight in _weights(op) if weight in homes] for op in stretch}
+        cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)]
+        trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
+        found = [_home(trip, homes_of)[0] for trip in trips]
+        if any(found):
+            _add_run(towers, dict(zip(found, trips, strict=True)))
+        elif own := _own_weights(trips):
+            homes |= {weight: (len(towers), layer) for weight, layer in own.items()}
+            towers.append([[trip] for trip in trips])
+    return [whole for tower in towers if len(whole := _whole_layers(tower)) >= LEAST_LAYERS]
+
+
+def _stretches(products: list[Any]) -> Iterator[tuple[list[Any], int]]:
+    """The stretches that repeat themselves, from first to last, each with its period."""
+    numbers: dict[Hashable, int] = {}
+    forms = [numbers.setdefault(form_of(op), len(numbers)) for op in products]
+    places, ranks = defaultdict[int, list[int]](list), []
+    for place, form in enumerate(forms):
+        ranks.append(len(places[form]))
+        places[form].append(place)
+    start = 0
+    while start < len(forms):
+        stops = {}
+        for again in places[forms[start]][ranks[start] + 1 :][:_MOST_PERIODS]:
+            period, stop = again - start, again
+            if any(period % shorter == 0 and stops[shorter] > again for shorter in stops):
+                continue
+            while stop < len(forms) and forms[stop] == forms[stop - period]:
+                stop += 1
+            if stop - start >= LEAST_LAYERS * period:
+                stops[period] = stop
+        if stops:
+            period = max(stops, key=stops.__getitem__)
+            yield products[start : stops[period]], period
+            start = stops[period]
+        else:
+            start += 1
+
+
+def _trips(products: list[Any], period: int) -> list[Trip]:
+    return [products[start : start + period] for start in range(0, len(products) - period + 1, period)]
+
+
+def _weights(product: Any) -> Iterator[SSAValue]:
+    """The graph's parameters of which `product` reads a view."""
+    for value in operands_of(product):
+        while isinstance(owner := value.owner, (*VIEWS, ops.OptimizationBarrierOp)):
+            value = operands_of(owner)[value.index]  # type: ignore[attr-defined]
+        if isinstance(value, BlockArgument):
+            yield value
+
+
+def _own_weights(trips: list[Trip]) -> dict[SSAValue, int]:
+    """The trip of each weight that only one trip reads. Trips without any are time steps, and become a loop."""
+    pairs = dict.fromkeys((weight, layer) for layer, trip in enumerate(trips) for op in trip for weight in _weights(op))
+    readers = Counter(weight for weight, _ in pairs)
+    own = {weight: layer for weight, layer in pairs if readers[weight] == 1}
+    return own if len({*own.values()}) == len(trips) else {}
+
+
+def _home(trip: Trip, homes_of: dict[Any, list[tuple[int, int]]]) -> tuple[tuple[int, int] | None, int]:
+    """The layer of which a trip reads most weights, and their number."""
+    return next(iter(Counter(home for op in trip for home in homes_of[op]).most_common(1)), (None, 0))
+
+
+def _add_run(towers: list[Tower], trips: dict[tuple[int, int] | None, Trip]) -> None:
+    for number in {home[0] for home in trips if home}:
+        tower = towers[number]
+        runs = max(map(len, tower))
+        layers = [layer for layer in range(len(tower)) if (number, layer) in trips and len(tower[layer]) == runs]
+        if len(layers) >= LEAST_LAYERS:
+            for layer in layers:
+                tower[layer].append(trips[number, layer])
+
+
+def _whole_layers(tower: Tower) -> Tower:
+    """The layers that are in every run. One that needs fewer gradients, as the first often does, is not."""
+    runs = max(map(len, tower))
+    return [layer for layer in tower if len(layer) == runs]

@@ -1,0 +1,180 @@
+"""Running a graph in parts: each function is an executable, and a layer's is called once for each layer."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from operator import methodcaller
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from lazyhlo.ir.functions import GraphOp
+from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of
+from lazyhlo.ir.signature import Port
+from lazyhlo.ir.xdsl_adapter import ops_of
+from lazyhlo.runtime.executable import Executable, Memory
+from lazyhlo.runtime.huge_pages import HugePages
+from lazyhlo.runtime.interface import Interface
+from lazyhlo.runtime.targets import Target
+
+_MARK = b"parts "
+_wait = methodcaller("block_until_ready")
+
+
+class Call(NamedTuple):
+    """Values are numbered: first the graph's parameters, and then the results of each call."""
+
+    part: int
+    operands: Sequence[int]
+    finished: Sequence[int]
+    """The operands that no later call needs."""
+
+
+def separate(module: ModuleOp) -> tuple[list[Module], list[Call], list[int]]:
+    """A graph for each function that the graph calls, the calls, and the numbers of the graph's results."""
+    graph, functions = graph_of(module), functions_of(module)
+    every_call = ops_of(graph.body)[:-1]
+    values: list[SSAValue] = [*graph.body.args, *(value for op in every_call for value in op.results)]
+    numbers = {value: number for number, value in enumerate(values)}
+    last_reader = {value: op for op in [*every_call, graph.terminator] for value in op.operands}
+    aliased = {x for x, port in zip(graph.body.args, graph.signature.parameters, strict=True) if port.alias is not None}
+    # A part may overwrite a parameter only if it may at each of its calls.
+    donors: dict[str, list[bool]] = {}
+    for op in every_call:
+        uses = Counter(op.operands)
+        allowed = [x in aliased and last_reader[x] is op and uses[x] == 1 for x in op.operands]
+        donors[op.attrs.callee] = [*map(min, donors.get(op.attrs.callee, allowed), allowed)]
+    helpers = [function for name, function in functions.items() if function is not graph and name not in donors]
+    parts = []
+    for name, donatable in donors.items():
+        part = GraphOp.build(name, copy_op(functions[name], {}).regions[0].detach_block(0))
+        part.update_signature(parameters=tuple(map(Port, donatable)), sync="step", tupled=graph.signature.tupled)
+        parts.append(Module.of([part, *(copy_op(helper, {}) for helper in helpers)]))
+    part_of = {name: number for number, name in enumerate(donors)}
+    calls = [
+        Call(
+            part_of[op.attrs.callee],
+            [numbers[x] for x in op.operands],
+            [numbers[x] for x in dict.fromkeys(op.operands) if last_reader[x] is op],
+        )
+        for op in every_call
+    ]
+    return parts, calls, [numbers[value] for value in graph.returned]
+
+
+class _Schedule(NamedTuple):
+    parts: Sequence[Executable]
+    calls: Sequence[Call]
+    results: Sequence[int]
+
+    def execute_sharded(self, arguments: Sequence[Any], with_tokens: bool = False) -> _Run:
+        return _Run(self, arguments)
+
+
+class _Run:
+    """Stands in for what XLA gives for a launch. The parts start when the results are asked for."""
+
+    def __init__(self, schedule: _Schedule, arguments: Sequence[Any]) -> None:
+        self.schedule, self.values = schedule, list(arguments)
+        self.launched: list[Any] = []
+        self.given: list[Sequence[Any]] = []
+        self.done = 0
+
+    def consume_with_handlers(self, handlers: object) -> list[Any]:
+        # A part may have overwritten its inputs, so Ctrl-C waits until all have started.
+        interruption = None
+        while self.done < len(self.schedule.calls):
+            try:
+                self._advance()
+            except KeyboardInterrupt as error:
+                interruption = error
+        if interruption:
+            raise interruption
+        return [self.values[number] for number in self.schedule.results]
+
+    def _advance(self) -> None:
+        """Start the remaining calls. Through `map`, no bytecode runs between a launch and the keeping of its result."""
+        parts, calls, _ = self.schedule
+        values, launched, given = self.values, self.launched, self.given
+        for number in range(self.done, len(calls)):
+            part, call = parts[calls[number].part], calls[number]
+            if len(launched) == number:
+                operands = [values[operand] for operand in call.operands]
+                part.huge_pages.request(operands)
+                self.first_result = len(values)
+                launched.extend(map(part.launch, (operands,)))
+            if len(given) == number:
+                given.extend(map(launched[number].consume_with_handlers, (part.result_handlers,)))
+            if len(values) == self.first_result:
+                values.extend(given[number])
+            for operand in call.finished:
+                values[operand] = None
+            launched[number], given[number], self.done = None, (), number + 1
+
+    def consume_token(self) -> _Run:
+        return self
+
+    def block_until_ready(self) -> None:
+        for number in self.schedule.results:
+            _wait(self.values[number])
+
+
+class ExecutableInParts(Executable):
+    _compiled: _Schedule
+
+    def __init__(
+        self, parts: Sequence[Executable], calls: Sequence[Call], results: Sequence[int], interface: Interface
+    ) -> None:
+        text = "\n".join(part.stablehlo for part in parts)
+        super().__init__(_Schedule(parts, calls, results), text, interface, parts[0].target)
+
+    @cached_property
+    def memory(self) -> Memory:
+        """The temporaries are the most that a part needs, together with what earlier parts have left for later ones."""
+        parts, calls, _ = self._compiled
+        sizes = [type_.nbytes for type_ in self.interface.parameter_types]
+        arguments, outputs = sum(sizes), sum(type_.nbytes for type_ in self.interface.result_types)
+        # The caller keeps its arguments, so only the results of calls are freed.
+        first_result, live, peak, aliased = len(sizes), arguments, arguments, 0
+        for call in calls:
+            part = parts[call.part]
+            sizes += [type_.nbytes for type_ in part.interface.result_types]
+            peak = max(peak, live + part.memory.peak_bytes - part.memory.argument_bytes)
+            live += sum(type_.nbytes for type_ in part.interface.result_types) - part.memory.alias_bytes
+            live -= sum(sizes[number] for number in call.finished if number >= first_result)
+            aliased += part.memory.alias_bytes
+        return Memory(arguments, outputs, aliased, max(peak - (arguments + outputs - aliased), 0), 0, 0, 0, 0)
+
+    @cached_property
+    def huge_pages(self) -> HugePages:
+        return HugePages(())
+
+    @cached_property
+    def flops(self) -> int:
+        return sum(self._compiled.parts[call.part].flops for call in self._compiled.calls)
+
+    @property
+    def hlo(self) -> str:
+        return "\n".join(part.hlo for part in self._compiled.parts)
+
+    def serialize(self) -> bytes:
+        parts, calls, results = self._compiled
+        contents = [part.serialize() for part in parts]
+        header = [self.interface.to_json(), calls, results, [*map(len, contents)]]
+        return b"".join([_MARK, json.dumps(header).encode(), b"\n", *contents])
+
+
+def deserialize(data: bytes, target: Target, callbacks: Sequence[Callable[..., Any]]) -> Executable:
+    """Load what an executable's `serialize` gave, whether it is in parts or not."""
+    if not data.startswith(_MARK):
+        return Executable.deserialize(data, target, callbacks)
+    header, _, contents = data.removeprefix(_MARK).partition(b"\n")
+    interface, calls, results, sizes = json.loads(header)
+    bounds = pairwise(accumulate(sizes, initial=0))
+    parts = [Executable.deserialize(contents[start:stop], target) for start, stop in bounds]
+    return ExecutableInParts(parts, [Call(*call) for call in calls], results, Interface.from_json(interface))

@@ -6,11 +6,12 @@ its ops are ordered. Any set of columns gives a right program. A better one leav
 
 from collections.abc import Sequence
 from functools import cache
+from heapq import heappop, heappush
 from typing import Any
 
 from xdsl.ir import Block, OpResult, SSAValue
 
-from lazyhlo.ir.xdsl_adapter import ops_of
+from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
 from lazyhlo.passes.analysis.likeness import form_of, inputs_of
 from lazyhlo.passes.layers.towers import VIEWS, Tower
 
@@ -21,100 +22,126 @@ Values = tuple[SSAValue, ...]
 
 def match_columns(block: Block, towers: Sequence[Tower]) -> list[list[Column]]:
     """The columns of each tower, each after those that it reads."""
-    matcher = _Matcher(block)
-    seeds = [[[*zip(*run, strict=True)] for run in zip(*tower, strict=True)] for tower in towers]
-    for runs in seeds:
-        matcher.column_of |= {op: column for run in runs for column in run for op in column}
-    return [matcher.grow(runs) for runs in seeds]
+    claims = _Claims(block)
+    growing = [_Growth(claims, tower) for tower in towers]
+    return [each.grow() for each in growing]
 
 
 def inputs_of_column(column: Column) -> list[Values]:
-    return [*zip(*map(inputs_of, column), strict=True)]
+    return [*zip(*map(inputs_of if column[0].regions else operands_of, column), strict=True)]
 
 
 def makers_of(values: Values) -> Column | None:
     """The ops of which `values` are the same result."""
-    is_alike = all(isinstance(value, OpResult) and value.index == values[0].index for value in values)  # type: ignore[attr-defined]
-    return tuple([value.owner for value in values]) if is_alike else None
+    if all(isinstance(value, OpResult) for value in values) and len({value.index for value in values}) == 1:  # type: ignore[attr-defined]
+        return tuple([value.owner for value in values])
+    return None
 
 
-class _Matcher:
+class _Claims:
+    """What the towers of one block share."""
+
     def __init__(self, block: Block) -> None:
         self.ops = ops_of(block)[:-1]
         self.places = {op: place for place, op in enumerate(self.ops)}
-        self.column_of: dict[Any, Column] = {}
+        self.taken: set[Any] = set()
         self.form_of = cache(form_of)
 
-    def grow(self, runs: list[list[Column]]) -> list[Column]:
-        columns = [column for run in runs for column in run]
-        # A layer in the middle has other layers on both sides, so all of its ops lie within the runs.
-        middle = len(columns[0]) // 2
-        spans = [
-            range(min(self.places[op] for op in run[0]), max(self.places[op] for op in run[-1])) for run in runs
-        ]
-        columns += self._sources(runs[0])
-        columns += self._sources(columns, VIEWS)
-        own = {column[middle]: column for column in columns}
-        after_products = {op for run in runs for column in run for op in column}
-        for op in self.ops:
-            makers = [value.owner for value in op.operands]
-            if not after_products.isdisjoint(makers):
-                after_products.add(op)
-            reads = [value for value in op.operands if value.owner in own]
-            # What reads only the layer's output belongs to the next layer.
-            if op in self.column_of or all(self._is_handed_on(value, own) for value in reads):
-                continue
-            column = self._counterparts(op, own)
-            is_within = any(self.places[op] in span for span in spans)
-            # Outside the runs, such an input is likely a sum over all layers, which each would have to wait for.
-            is_entangled = not is_within and any(maker in after_products and maker not in own for maker in makers)
-            if column and not (is_entangled and _reads_other_layers(column, own, middle, after_products)):
+
+class _Growth:
+    """One tower's columns. They are found for a layer in the middle, which has a neighbour on each side."""
+
+    def __init__(self, claims: _Claims, tower: Tower) -> None:
+        self.claims, self.middle = claims, len(tower) // 2
+        self.runs = [[*zip(*run, strict=True)] for run in zip(*tower, strict=True)]
+        place = claims.places.__getitem__
+        self.spans = [range(min(map(place, run[0])), max(map(place, run[-1]))) for run in self.runs]
+        self.after_products = {op for layer in tower for trip in layer for op in trip}
+        for op in claims.ops:
+            if any(value.owner in self.after_products for value in operands_of(op)):
+                self.after_products.add(op)
+        self.columns: dict[Any, Column] = {}
+        self.known: dict[SSAValue, Values] = {}
+        """For each value that the middle layer computes or gets from a neighbour, that of every layer."""
+        self.readers: list[int] = []
+        """A heap of the places of the ops that read those."""
+        for run in self.runs:
+            for column in run:
                 self._claim(column)
-                own[column[middle]] = column
-                columns.append(column)
-        columns += self._sources(columns)
-        return sorted(columns, key=lambda column: self.places[column[middle]])
+
+    def grow(self) -> list[Column]:
+        self._claim_sources(self.runs[0])
+        self._claim_sources([*self.columns.values()], VIEWS)
+        settled = 0
+        while settled < len(self.columns):
+            while self.readers:
+                op = self.claims.ops[heappop(self.readers)]
+                if op not in self.claims.taken and (column := self._column_of_reader(op)):
+                    self._claim(column)
+            new, settled = [*self.columns.values()][settled:], len(self.columns)
+            self._claim_sources(new)
+        return [self.columns[op] for op in sorted(self.columns, key=self.claims.places.__getitem__)]
 
     def _claim(self, column: Column) -> None:
-        self.column_of |= dict.fromkeys(column, column)
+        self.claims.taken.update(column)
+        self.columns[column[self.middle]] = column
+        for values in zip(*(op.results for op in column), strict=True):
+            self._learn(values)
 
-    def _is_handed_on(self, value: SSAValue, own: dict[Any, Column]) -> bool:
-        return any(use.operation in self.column_of and use.operation not in own for use in value.uses)
+    def _learn(self, values: Values) -> None:
+        self.known[values[self.middle]] = values
+        for use in values[self.middle].uses:
+            if use.operation in self.claims.places:
+                heappush(self.readers, self.claims.places[use.operation])
 
-    def _sources(self, columns: list[Column], kinds: tuple[type, ...] = (object,)) -> list[Column]:
-        """Claim the columns of these kinds that these read, and those that they read in turn."""
-        found, waiting = [], [*columns]
+    def _claim_sources(self, columns: list[Column], kinds: tuple[type, ...] = (object,)) -> None:
+        """Claim the columns of these kinds that `columns` read, and those that they read in turn."""
+        waiting = [*columns]
         while waiting:
-            for column in filter(None, map(makers_of, inputs_of_column(waiting.pop()))):
-                is_free = self.column_of.keys().isdisjoint(column) and len({*column}) == len(column)
-                if is_free and isinstance(column[0], kinds) and len({*map(self.form_of, column)}) == 1:
+            for values in inputs_of_column(waiting.pop()):
+                maker = values[self.middle].owner
+                if maker in self.columns or len({*values}) < len(values):
+                    continue
+                column = makers_of(values)
+                if column and isinstance(maker, kinds) and self._is_free(column):
                     self._claim(column)
-                    found.append(column)
                     waiting.append(column)
-        return found
+                elif isinstance(maker, kinds) and maker in self.after_products:
+                    self._learn(values)
 
-    def _counterparts(self, op: Any, own: dict[Any, Column]) -> Column | None:
-        """In each layer, the first op like `op` that reads of its layer what `op` reads of the middle one."""
-        reads = [(at, own[value.owner], value.index) for at, value in enumerate(op.operands) if value.owner in own]
-        (_, makers, index), form, column = reads[0], self.form_of(op), []
-        for layer, maker in enumerate(makers):
+    def _is_free(self, column: Column) -> bool:
+        is_unclaimed = self.claims.taken.isdisjoint(column) and len({*column}) == len(column)
+        return is_unclaimed and len({*map(self.claims.form_of, column)}) == 1
+
+    def _column_of_reader(self, op: Any) -> Column | None:
+        reads = [(at, self.known[value]) for at, value in enumerate(op.operands) if value in self.known]
+        # What reads only the layer's output belongs to the next layer.
+        if all(self._is_handed_on(values[self.middle]) for _, values in reads):
+            return None
+        column = []
+        for layer, value in enumerate(reads[0][1]):
             alike = [
                 user
-                for use in maker.results[index].uses
-                if (user := use.operation) in self.places
-                and user not in self.column_of
-                and self.form_of(user) == form
-                and all(user.operands[at] is read[layer].results[result] for at, read, result in reads)
+                for use in value.uses
+                if (user := use.operation) in self.claims.places
+                and user not in self.claims.taken
+                and self.claims.form_of(user) == self.claims.form_of(op)
+                and all(operands_of(user)[at] is values[layer] for at, values in reads)
             ]
             if not alike:
                 return None
-            column.append(op if op in alike else min(alike, key=self.places.__getitem__))
-        return tuple(column) if len({*column}) == len(column) else None
+            column.append(op if layer == self.middle else min(alike, key=self.claims.places.__getitem__))
+        strangers = [
+            values[self.middle].owner
+            for values in inputs_of_column(tuple(column))
+            if values[self.middle] not in self.known and len({*values}) > 1
+        ]
+        # Within a run, an op that no column has yet is the neighbour's last. Outside, it is likely part of a sum over
+        # all layers, for which each would have to wait.
+        is_within = any(self.claims.places[op] in span for span in self.spans)
+        barred = self.claims.taken if is_within else self.after_products
+        return tuple(column) if barred.isdisjoint(strangers) and len({*column}) == len(column) else None
 
-
-def _reads_other_layers(column: Column, own: dict[Any, Column], middle: int, after_products: set[Any]) -> bool:
-    """Whether it reads something that products have led to, and that is neither its layer's nor the same for all."""
-    return any(
-        values[middle].owner in after_products and values[middle].owner not in own and len({*values}) > 1
-        for values in inputs_of_column(column)
-    )
+    def _is_handed_on(self, value: SSAValue) -> bool:
+        users = [use.operation for use in value.uses]
+        return value.owner in self.columns and any(op in self.claims.taken and op not in self.columns for op in users)

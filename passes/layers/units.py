@@ -10,18 +10,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from xdsl.ir import Block, BlockArgument, SSAValue
+import numpy as np
+from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 
 from lazyhlo.ir import ops
+from lazyhlo.ir.dense import Dense
 from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import Module, copy_op
+from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.types import Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import append_op, ops_of
 from lazyhlo.passes.analysis.likeness import inputs_of
 from lazyhlo.passes.layers.columns import Column, Values, inputs_of_column, makers_of
-from lazyhlo.passes.rewrites.op_kinds import GENERATING
+from lazyhlo.passes.rewrites.op_kinds import DEAR, FUSIBLE, GENERATING, TRIGONOMETRIC
 
 _MOST_REPEATED_IN_A_ROW = 8
+_START = Tensor((), "i32")
+
+Starts = tuple[int, ...]
+"""For each layer, the place of its element in a vector."""
 
 
 class Result(NamedTuple):
@@ -45,8 +52,8 @@ class Unit:
     results: list[SSAValue] = field(default_factory=list)
     module: Module = field(init=False)
 
-    def new_parameter(self, like: SSAValue) -> SSAValue:
-        return self.body.insert_arg(like.type, len(self.body.args))
+    def new_parameter(self, type_: Attribute) -> SSAValue:
+        return self.body.insert_arg(type_, len(self.body.args))
 
     def add(self, op: Any, inputs: Sequence[SSAValue]) -> Any:
         """Append a copy of `op` that reads `inputs`."""
@@ -68,7 +75,8 @@ def units_of(graph: GraphOp, towers: Sequence[Sequence[Column]]) -> tuple[list[U
     """The units, and where the graph's results come from. The graph stays as it is."""
     rest = _Rest()
     layers = [_Layer(f"layer_{number}", columns, rest) for number, columns in enumerate(towers)]
-    rest.copy_needed(graph, [value for layer in layers for values in layer.parameters for value in values])
+    wanted = [each for layer in layers for values in layer.parameters for each in values if isinstance(each, SSAValue)]
+    rest.copy_needed(graph, wanted)
     for layer in layers:
         layer.unit.sources = [[*map(rest.source_of, values)] for values in layer.parameters]
     results: dict[Result, None] = {}
@@ -85,7 +93,7 @@ def units_of(graph: GraphOp, towers: Sequence[Sequence[Column]]) -> tuple[list[U
 class _Layer:
     def __init__(self, name: str, columns: Sequence[Column], rest: _Rest) -> None:
         self.unit = Unit(name, len(columns[0]))
-        self.parameters: dict[Values, SSAValue] = {}
+        self.parameters: dict[Values | Starts, SSAValue] = {}
         self._copies: dict[Column, Any] = {}
         self._positions: dict[SSAValue, int] = {}
         for column in columns:
@@ -104,27 +112,48 @@ class _Layer:
 
     def _read(self, values: Values, depth: int) -> SSAValue:
         column = makers_of(values)
-        if column and column not in self._copies and depth and len({*column}) == 1 and _is_free(column[0]):
-            self._copy(column, depth - 1)
+        if column and column not in self._copies:
+            if len({*column}) == 1 and depth and _is_free(column[0]):
+                self._copy(column, depth - 1)
+            elif all(map(_is_element, column)) and len({op.operand for op in column}) == 1:
+                # Each layer has a seed of its own in the step's vector, and each slice would be a kernel.
+                (vectors,), starts = inputs_of_column(column), tuple([op.start_indices[0] for op in column])
+                operands = self._read(vectors, depth), self._parameter(starts, _START.attr)
+                self._copies[column] = ops.DynamicSliceOp.build(*operands, slice_sizes=(1,))
+                append_op(self.unit.body, self._copies[column])
         if column in self._copies:
             return self._copies[column].results[values[0].index]  # type: ignore[attr-defined, no-any-return]
-        if values not in self.parameters:
-            self.parameters[values] = self.unit.new_parameter(values[0])
-        return self.parameters[values]
+        return self._parameter(values, values[0].type)
+
+    def _parameter(self, given: Values | Starts, type_: Attribute) -> SSAValue:
+        if given not in self.parameters:
+            self.parameters[given] = self.unit.new_parameter(type_)
+        return self.parameters[given]
+
+
+def _is_element(op: Any) -> bool:
+    return isinstance(op, ops.SliceOp) and not op.attrs.extra and tensor_of(op.result).shape == (1,)
 
 
 def _is_free(op: Any) -> bool:
-    """Whether each layer had better repeat an op that all share, since XLA gives it no buffer."""
-    is_of_a_scalar = isinstance(op, ops.ConvertOp | ops.SliceOp) and type_of(op.result).size == 1  # type: ignore[attr-defined]
-    return is_of_a_scalar or isinstance(op, (*GENERATING, ops.ReshapeOp))
+    """Whether each layer had better repeat an op that all share, since XLA would give it no buffer."""
+    if isinstance(op, (*GENERATING, ops.ReshapeOp)) or _is_element(op):
+        return True
+    return (isinstance(op, ops.ConvertOp) and tensor_of(op.result).size == 1) or _is_generated(op, depth=4)
+
+
+def _is_generated(op: Any, depth: int) -> bool:
+    """Whether a few cheap ops make it from constants, as they do a causal mask."""
+    is_cheap = isinstance(op, FUSIBLE) and not isinstance(op, (*DEAR, *TRIGONOMETRIC))
+    return is_cheap and all(depth and _is_generated(value.owner, depth - 1) for value in op.operands)
 
 
 class _Rest:
     def __init__(self) -> None:
         self.unit = Unit("rest", 1)
         self.claimed: dict[Any, tuple[_Layer, Column, int]] = {}
-        self._values: dict[SSAValue, SSAValue] = {}
-        self._given: dict[SSAValue, Result] = {}
+        self._values: dict[SSAValue | int, SSAValue] = {}
+        self._given: dict[SSAValue | int, Result] = {}
 
     def copy_needed(self, graph: GraphOp, wanted: Sequence[SSAValue]) -> None:
         needed = {value.owner for value in (*wanted, *graph.returned)}
@@ -139,7 +168,10 @@ class _Rest:
     def source_of(self, value: Any) -> Source:
         if isinstance(value, BlockArgument):
             return value
-        if value.owner in self.claimed:
+        if isinstance(value, int) and value not in self._values:
+            append_op(self.unit.body, constant := ops.ConstantOp.build(value=Dense.from_array(np.int32(value))))
+            self._values[value] = constant.result
+        elif not isinstance(value, int) and value.owner in self.claimed:
             layer, column, number = self.claimed[value.owner]
             return layer.result(column, number, value.index)
         return self._given.get(value) or self._given.setdefault(value, self.give(value))
@@ -150,7 +182,7 @@ class _Rest:
 
     def _read(self, value: SSAValue) -> SSAValue:
         if value not in self._values:
-            self._values[value] = self.unit.new_parameter(value)
+            self._values[value] = self.unit.new_parameter(value.type)
             self.unit.sources.append([self.source_of(value)])
         return self._values[value]
 

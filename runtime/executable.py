@@ -114,6 +114,11 @@ class Executable:
         """Whether the compiler was given one tuple parameter."""
         return self.interface.tupled
 
+    @property
+    def last_results(self) -> Sequence[int]:
+        """Results that are there only once all of a run is over. There are two, in case the program drops one."""
+        return range(len(self.interface.results))[-2:]
+
     @cached_property
     def memory(self) -> Memory:
         stats = self._compiled.get_compiled_memory_stats()

@@ -133,6 +133,11 @@ class ExecutableInParts(Executable):
         text = "\n".join(part.stablehlo for part in parts)
         super().__init__(_Schedule(parts, calls, results), text, interface, parts[0].target)
 
+    @property
+    def last_results(self) -> Sequence[int]:
+        """Each part ends at a time of its own."""
+        return range(len(self.interface.results))
+
     @cached_property
     def memory(self) -> Memory:
         """The temporaries are the most that a part needs, together with what earlier parts have left for later ones."""

@@ -7,6 +7,7 @@ its ops are ordered. Any set of columns gives a right program. A better one leav
 from collections.abc import Sequence
 from functools import cache
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 from xdsl.ir import Block, OpResult, SSAValue
@@ -22,9 +23,24 @@ Values = tuple[SSAValue, ...]
 
 def match_columns(block: Block, towers: Sequence[Tower]) -> list[list[Column]]:
     """The columns of each tower, each after those that it reads."""
-    claims = _Claims(block)
-    growing = [_Growth(claims, tower) for tower in towers]
-    return [each.grow() for each in growing]
+    index, taken = _Index(block), {op for tower in towers for op in _products(tower)}
+    found = []
+    for tower in towers:
+        taken -= _products(tower)
+        tried = []
+        # The first layer often needs no gradient of its input. It is left out if the others have ops that it lacks.
+        for layers in (tower, tower[1:], tower[:-1], tower[1:-1]):
+            tried.append(growth := _Growth(index, layers, {*taken}))
+            if not growth.missed:
+                break
+        best = min(tried, key=attrgetter("missed"))
+        taken = best.taken
+        found.append([best.columns[op] for op in sorted(best.columns, key=index.places.__getitem__)])
+    return found
+
+
+def _products(tower: Tower) -> set[Any]:
+    return {op for layer in tower for trip in layer for op in trip}
 
 
 def inputs_of_column(column: Column) -> list[Values]:
@@ -38,26 +54,23 @@ def makers_of(values: Values) -> Column | None:
     return None
 
 
-class _Claims:
-    """What the towers of one block share."""
-
+class _Index:
     def __init__(self, block: Block) -> None:
         self.ops = ops_of(block)[:-1]
         self.places = {op: place for place, op in enumerate(self.ops)}
-        self.taken: set[Any] = set()
         self.form_of = cache(form_of)
 
 
 class _Growth:
     """One tower's columns. They are found for a layer in the middle, which has a neighbour on each side."""
 
-    def __init__(self, claims: _Claims, tower: Tower) -> None:
-        self.claims, self.middle = claims, len(tower) // 2
+    def __init__(self, index: _Index, tower: Tower, taken: set[Any]) -> None:
+        self.index, self.taken, self.middle = index, taken, len(tower) // 2
         self.runs = [[*zip(*run, strict=True)] for run in zip(*tower, strict=True)]
-        place = claims.places.__getitem__
+        place = index.places.__getitem__
         self.spans = [range(min(map(place, run[0])), max(map(place, run[-1]))) for run in self.runs]
-        self.after_products = {op for layer in tower for trip in layer for op in trip}
-        for op in claims.ops:
+        self.after_products = _products(tower)
+        for op in index.ops:
             if any(value.owner in self.after_products for value in operands_of(op)):
                 self.after_products.add(op)
         self.columns: dict[Any, Column] = {}
@@ -68,22 +81,26 @@ class _Growth:
         for run in self.runs:
             for column in run:
                 self._claim(column)
+        self._grow()
+        stretches = [sorted(map(place, run[0][self.middle - 1 : self.middle + 1])) for run in self.runs]
+        within = [op for start, stop in stretches for op in index.ops[start:stop]]
+        self.missed = sum(op in self.after_products and op not in taken for op in within)
+        """How many ops of one layer are in no column."""
 
-    def grow(self) -> list[Column]:
+    def _grow(self) -> None:
         self._claim_sources(self.runs[0])
         self._claim_sources([*self.columns.values()], VIEWS)
         settled = 0
         while settled < len(self.columns):
             while self.readers:
-                op = self.claims.ops[heappop(self.readers)]
-                if op not in self.claims.taken and (column := self._column_of_reader(op)):
+                op = self.index.ops[heappop(self.readers)]
+                if op not in self.taken and (column := self._column_of_reader(op)):
                     self._claim(column)
             new, settled = [*self.columns.values()][settled:], len(self.columns)
             self._claim_sources(new)
-        return [self.columns[op] for op in sorted(self.columns, key=self.claims.places.__getitem__)]
 
     def _claim(self, column: Column) -> None:
-        self.claims.taken.update(column)
+        self.taken.update(column)
         self.columns[column[self.middle]] = column
         for values in zip(*(op.results for op in column), strict=True):
             self._learn(values)
@@ -91,8 +108,8 @@ class _Growth:
     def _learn(self, values: Values) -> None:
         self.known[values[self.middle]] = values
         for use in values[self.middle].uses:
-            if use.operation in self.claims.places:
-                heappush(self.readers, self.claims.places[use.operation])
+            if use.operation in self.index.places:
+                heappush(self.readers, self.index.places[use.operation])
 
     def _claim_sources(self, columns: list[Column], kinds: tuple[type, ...] = (object,)) -> None:
         """Claim the columns of these kinds that `columns` read, and those that they read in turn."""
@@ -110,8 +127,8 @@ class _Growth:
                     self._learn(values)
 
     def _is_free(self, column: Column) -> bool:
-        is_unclaimed = self.claims.taken.isdisjoint(column) and len({*column}) == len(column)
-        return is_unclaimed and len({*map(self.claims.form_of, column)}) == 1
+        is_unclaimed = self.taken.isdisjoint(column) and len({*column}) == len(column)
+        return is_unclaimed and len({*map(self.index.form_of, column)}) == 1
 
     def _column_of_reader(self, op: Any) -> Column | None:
         reads = [(at, self.known[value]) for at, value in enumerate(op.operands) if value in self.known]
@@ -123,14 +140,14 @@ class _Growth:
             alike = [
                 user
                 for use in value.uses
-                if (user := use.operation) in self.claims.places
-                and user not in self.claims.taken
-                and self.claims.form_of(user) == self.claims.form_of(op)
+                if (user := use.operation) in self.index.places
+                and user not in self.taken
+                and self.index.form_of(user) == self.index.form_of(op)
                 and all(operands_of(user)[at] is values[layer] for at, values in reads)
             ]
             if not alike:
                 return None
-            column.append(op if layer == self.middle else min(alike, key=self.claims.places.__getitem__))
+            column.append(op if layer == self.middle else min(alike, key=self.index.places.__getitem__))
         strangers = [
             values[self.middle].owner
             for values in inputs_of_column(tuple(column))
@@ -138,10 +155,10 @@ class _Growth:
         ]
         # Within a run, an op that no column has yet is the neighbour's last. Outside, it is likely part of a sum over
         # all layers, for which each would have to wait.
-        is_within = any(self.claims.places[op] in span for span in self.spans)
-        barred = self.claims.taken if is_within else self.after_products
+        is_within = any(self.index.places[op] in span for span in self.spans)
+        barred = self.taken if is_within else self.after_products
         return tuple(column) if barred.isdisjoint(strangers) and len({*column}) == len(column) else None
 
     def _is_handed_on(self, value: SSAValue) -> bool:
         users = [use.operation for use in value.uses]
-        return value.owner in self.columns and any(op in self.claims.taken and op not in self.columns for op in users)
+        return value.owner in self.columns and any(op in self.taken and op not in self.columns for op in users)

@@ -37,14 +37,15 @@ class Part(NamedTuple):
 
 
 def cut(units: Sequence[Unit]) -> list[Part] | None:
-    """The parts in the order of running, or None if the layers wait for each other in no simple order."""
-    levels = _earliest_levels(units)
+    """The parts in the order of running, if there is one."""
+    levels = earliest_levels(units)
     if levels is None:
         return None
     return sorted((part for unit in units for part in _parts(unit, levels)), key=lambda part: part.level)
 
 
-def _earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
+def earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
+    """The first level at which each value can be had, or None if the layers wait for each other in no simple order."""
     levels = defaultdict[SSAValue, int](int)
     graphs = {unit: graph_of(unit.module) for unit in units}
     wiring = {unit: [(inputs_of(op), op.results) for op in ops_of(graphs[unit].body)[:-1]] for unit in units}

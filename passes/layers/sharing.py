@@ -16,7 +16,7 @@ from lazyhlo.passes.analysis.callbacks import is_jax_callback
 from lazyhlo.passes.analysis.effects import ops_with_effects
 from lazyhlo.passes.framework.statistics import count
 from lazyhlo.passes.layers.columns import match_columns
-from lazyhlo.passes.layers.cutting import Part, calls_of, cut
+from lazyhlo.passes.layers.cutting import Part, calls_of, cut, earliest_levels
 from lazyhlo.passes.layers.towers import find_towers
 from lazyhlo.passes.layers.units import Result, Unit, passes_only_tensors, units_of
 
@@ -34,7 +34,7 @@ def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None]) -> bool
     if sum(len(column) - 1 for tower in columns for column in tower) < _LEAST_SPARED_OPS:
         return False
     units, results = units_of(graph, columns)
-    if not all(map(passes_only_tensors, units)):
+    if not all(map(passes_only_tensors, units)) or earliest_levels(units) is None:
         return False
     for unit in units:
         optimize(unit.module)
@@ -42,7 +42,7 @@ def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None]) -> bool
     if (parts := cut(units)) is None:
         return False
     _install(module, parts, results, helpers)
-    count("layers shared", sum(map(len, towers)))
+    count("layers shared", sum(unit.copies for unit in units[1:]))
     return True
 
 

@@ -6,6 +6,8 @@ they share. Only products count, since `cse` leaves the other ops of the first l
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
+from operator import eq
 from typing import Any
 
 from xdsl.ir import Block, BlockArgument, SSAValue
@@ -27,11 +29,12 @@ Tower = list[list[Trip]]
 
 
 def find_towers(block: Block) -> list[Tower]:
-    products = [op for op in ops_of(block) if isinstance(op, _PRODUCTS)]
+    places = {op: place for place, op in enumerate(ops_of(block)) if isinstance(op, _PRODUCTS)}
     towers: list[Tower] = []
     # The tower and the layer of each weight that only one layer reads.
     homes: dict[SSAValue, tuple[int, int]] = {}
-    for stretch, period in _stretches(products):
+    for stretch, shortest in _stretches([*places]):
+        period = _period_of_all_ops([places[op] for op in stretch], shortest)
         homes_of = {op: [homes[weight] for weight in _weights(op) if weight in homes] for op in stretch}
         cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)]
         trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
@@ -69,6 +72,17 @@ def _stretches(products: list[Any]) -> Iterator[tuple[list[Any], int]]:
             start = stops[period]
         else:
             start += 1
+
+
+def _period_of_all_ops(places: list[int], shortest: int) -> int:
+    """The multiple of `shortest` at which the ops between the products repeat best. A layer's products may be alike."""
+    gaps = [later - earlier for earlier, later in pairwise(places)]
+
+    def regularity(period: int) -> float:
+        inner = _trips(gaps, period)[1:-1]
+        return sum(map(eq, inner, inner[1:])) / (len(inner) - 1)
+
+    return max(range(shortest, len(places) // LEAST_LAYERS + 1, shortest)[:_MOST_PERIODS], key=regularity)
 
 
 def _trips(products: list[Any], period: int) -> list[Trip]:

@@ -93,6 +93,7 @@ class CompiledStep:
             return
         origins: Sequence[Any] = structure.origins
         self.buffers, self.results = picker(boundary.buffers), picker(boundary.results)
+        self.last_results = picker([boundary.results[index] for index in executable.last_results])
         wanted = executable.parameter_shardings
         self.moves = [
             (parameter, wanted[parameter])
@@ -138,7 +139,7 @@ class CompiledStep:
         return all(vector.load(nodes) for vector in self.vectors) if self.vectors else True
 
     def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
-        """Start the step on the scalars last loaded, and give its results their buffers.
+        """Start the step on the scalars last loaded, give its results their buffers, and return some to wait for.
 
         A step that could fail is waited for, so a node only gets a buffer that will be filled. If it does fail, the
         nodes without a right value stay pending, and `blame` gets the error of each node whose callback raised.
@@ -225,7 +226,7 @@ class CompiledStep:
             node.operands = ()
         for index in effects:
             nodes[index].origin, nodes[index].value, nodes[index].operands = FINISHED, (), ()
-        return results
+        return self.last_results(nodes)
 
     def _run_watched(self, nodes: list[Node], arguments: list[Any], blame: Blame) -> _Nodes:
         report = Report(self.precautions.sites if self.precautions else ())
@@ -243,7 +244,7 @@ class CompiledStep:
             self.running.clear()
         if not report.failures:
             self.executable.note_success()
-            return self.results(nodes)
+            return self.last_results(nodes)
         self._give_up_effects(nodes, report)
         # A callback's traceback refers to the report.
         failures, report.failures, report.saved = report.failures, {}, ()

@@ -203,7 +203,7 @@ def _run(step: CompiledStep | None, request: Request, blame: Blame) -> None:
     else:
         TOTALS["cache_hits"] += 1
     request.structure.runs += 1
-    _last_results[:] = map(ref, step.run(nodes, blame)[-2:])
+    _last_results[:] = map(ref, step.run(nodes, blame))
 
 
 def compute(wanted: Iterable[Node]) -> None:

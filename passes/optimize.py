@@ -28,8 +28,8 @@ class Optimize(TypedPass):
     """If any are named, the only ones to run beside those of `canonicalize`."""
     tune: bool = False
     """Whether to choose among forms by measuring them, and not by the cost model."""
-    layers: bool | None = None
-    """Whether a deep model becomes parts that all layers share. By default only a step of lazy tensors does."""
+    calls: int | None = None
+    """Into how many calls a deep model may be cut, of parts that its layers share. Steps choose their own."""
 
     def __post_init__(self) -> None:
         if self.skip or self.only:
@@ -44,7 +44,7 @@ class Optimize(TypedPass):
     def apply_typed(self, op: ModuleOp) -> None:
         from lazyhlo.passes.rewrites.stages import run_stages
 
-        optimize = partial(run_stages, names=self.rule_names(), in_parts=bool(self.layers))
+        optimize = partial(run_stages, names=self.rule_names(), most_calls=self.calls or 0)
         if not self.tune:
             return optimize(op)
         from tqdm import tqdm
@@ -56,10 +56,10 @@ class Optimize(TypedPass):
             optimize(op)
 
 
-def with_shared_layers(passes: Sequence[ModulePass]) -> tuple[ModulePass, ...]:
-    """The pipeline for a step that may run in parts."""
+def with_calls(passes: Sequence[ModulePass], calls: int) -> tuple[ModulePass, ...]:
+    """The pipeline for a step that may be cut into so many calls."""
     return tuple(
-        replace(pass_, layers=True) if isinstance(pass_, Optimize) and pass_.layers is None else pass_
+        replace(pass_, calls=calls) if isinstance(pass_, Optimize) and pass_.calls is None else pass_
         for pass_ in passes
     )
 

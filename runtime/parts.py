@@ -134,6 +134,10 @@ class ExecutableInParts(Executable):
         super().__init__(_Schedule(parts, calls, results), text, interface, parts[0].target)
 
     @property
+    def called_parts(self) -> list[Executable]:
+        return [self._compiled.parts[call.part] for call in self._compiled.calls]
+
+    @property
     def last_results(self) -> Sequence[int]:
         """Each part ends at a time of its own."""
         return range(len(self.interface.results))
@@ -161,7 +165,7 @@ class ExecutableInParts(Executable):
 
     @cached_property
     def flops(self) -> int:
-        return sum(self._compiled.parts[call.part].flops for call in self._compiled.calls)
+        return sum(part.flops for part in self.called_parts)
 
     @property
     def hlo(self) -> str:

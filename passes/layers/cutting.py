@@ -6,7 +6,7 @@ A cut goes only through values that XLA would store anyway, and each part repeat
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.ir import Block, BlockArgument, SSAValue
@@ -23,6 +23,7 @@ from lazyhlo.passes.rewrites.op_kinds import DEAR, FUSIBLE, GENERATING
 # An encoder and a decoder, forward, backward and with an update, take about twelve.
 _MOST_LEVELS = 32
 _RELABELLING = (ops.ReshapeOp, ops.TransposeOp)
+_Caller = Callable[[FuncOp, Sequence[SSAValue]], Sequence[SSAValue]]
 
 
 class Part(NamedTuple):
@@ -41,7 +42,16 @@ def cut(units: Sequence[Unit]) -> list[Part] | None:
     levels = earliest_levels(units)
     if levels is None:
         return None
-    return sorted((part for unit in units for part in _parts(unit, levels)), key=lambda part: part.level)
+    due = {unit: [levels[value] for value in graph_of(unit.module).returned] for unit in units}
+    _put_off_updates(units[0], due)
+    return sorted((part for unit in units for part in _parts(unit, levels, due[unit])), key=lambda part: part.level)
+
+
+def _put_off_updates(rest: Unit, due: dict[Unit, list[int]]) -> None:
+    """A result that waits for no layer comes last, when the layers have read the parameter that it may overwrite."""
+    last = max(level + (unit is not rest) for unit, levels in due.items() for level in levels)
+    read = {source for unit in due for sources in unit.sources for source in sources}
+    due[rest] = [level if level or Result(rest, 0, at) in read else last for at, level in enumerate(due[rest])]
 
 
 def earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
@@ -73,16 +83,17 @@ def earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
     return levels
 
 
-def _parts(unit: Unit, earliest: dict[SSAValue, int]) -> list[Part]:
+def _parts(unit: Unit, earliest: dict[SSAValue, int], due: Sequence[int]) -> list[Part]:
+    """`due` has the level at which each of the unit's results is given."""
     graph = graph_of(unit.module)
     every_op, stored = ops_of(graph.body)[:-1], _stored_ops(graph.body)
     chained = [x for x, sources in zip(graph.body.args, unit.sources, strict=True) if _is_chained(unit, sources)]
     forward = min(map(earliest.__getitem__, chained), default=0)
     needed_at = defaultdict[Any, set[int]](set)
     positions = defaultdict[int, list[int]](list)
-    for position, value in enumerate(graph.returned):
-        needed_at[value].add(earliest[value])
-        positions[earliest[value]].append(position)
+    for position, (value, level) in enumerate(zip(graph.returned, due, strict=True)):
+        needed_at[value].add(level)
+        positions[level].append(position)
     members, kept = defaultdict[int, list[Any]](list), defaultdict[int, list[SSAValue]](list)
     for op in reversed(every_op):
         levels = {level for value in op.results for level in needed_at[value]}
@@ -95,7 +106,7 @@ def _parts(unit: Unit, earliest: dict[SSAValue, int]) -> list[Part]:
             members[level].append(op)
         for value in inputs_of(op):
             needed_at[value] |= levels
-    parts = []
+    parts: list[Part] = []
     for level in sorted({*members, *positions}):
         outputs = [graph.returned[position] for position in positions[level]]
         results = {*outputs}
@@ -138,7 +149,7 @@ def _function(name: str, members: list[Any], outputs: list[SSAValue]) -> tuple[F
     return FuncOp.build(name, body), inputs
 
 
-def calls_of(parts: Sequence[Part], results: Sequence[Result], call: Any) -> list[SSAValue]:
+def calls_of(parts: Sequence[Part], results: Sequence[Result], call: _Caller) -> list[SSAValue]:
     """Run `call(function, operands)` for each part and layer, and give the values of `results`."""
     known: dict[tuple[Unit, int, SSAValue] | Result, SSAValue] = {}
 

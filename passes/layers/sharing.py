@@ -24,11 +24,12 @@ from lazyhlo.passes.layers.units import Result, Unit, passes_only_tensors, units
 _LEAST_SPARED_OPS = 800
 
 
-def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None]) -> bool:
+def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None], most_calls: int) -> bool:
     """Optimise `module` in parts if it has layers enough. If not, leave it as it is and give False."""
     graph = graph_of(module)
     towers = find_towers(graph.body)
-    if not towers or not _may_be_parted(module):
+    # Each run of each layer is a call at least.
+    if not 0 < sum(len(layer) for tower in towers for layer in tower) <= most_calls or not _may_be_parted(module):
         return False
     columns = match_columns(graph.body, towers)
     if sum(len(column) - 1 for tower in columns for column in tower) < _LEAST_SPARED_OPS:
@@ -39,7 +40,7 @@ def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None]) -> bool
     for unit in units:
         optimize(unit.module)
     helpers = [function for unit in units for function in _take_helpers(unit)]
-    if (parts := cut(units)) is None:
+    if (parts := cut(units)) is None or sum(part.unit.copies for part in parts) > most_calls:
         return False
     _install(module, parts, results, helpers)
     count("layers shared", sum(unit.copies for unit in units[1:]))
@@ -53,7 +54,8 @@ def _may_be_parted(module: ModuleOp) -> bool:
     if len(ops_of(module.body.block)) > 1 or any(port.memory not in (None, DEVICE) for port in ports):
         return False
     is_foreign = any(isinstance(op, ops.TransferOp | ops.KernelOp) or is_jax_callback(op) for op in walk(graph))
-    return not is_foreign and not ops_with_effects(module)
+    acting = [op for op in ops_with_effects(module) if not op.regions or op.has_own_effects(op.attrs)]  # type: ignore[attr-defined]
+    return not is_foreign and all(isinstance(op, ops.OptimizationBarrierOp) for op in acting)
 
 
 def _take_helpers(unit: Unit) -> list[FuncOp]:

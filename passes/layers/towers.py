@@ -1,6 +1,6 @@
 """Finding towers: the layers of a model, told by products that come round again with other weights.
 
-The forward pass is one run of such products and the backward pass another. Their trips are paired by the weights that
+The forward pass is one run of such products and the backward pass another. Their trips are paired by the factors that
 they share. Only products count, since `cse` leaves the other ops of the first layer unlike those of the rest.
 """
 
@@ -18,10 +18,18 @@ from lazyhlo.passes.analysis.likeness import form_of
 
 LEAST_LAYERS = 6
 """With fewer, the kernels that several parts each compile cost more than the layers do."""
-# This keeps the search linear.
-_MOST_PERIODS = 64
+# The most periods, and places for a trip's start, that are tried. It keeps the search linear.
+_MOST_TRIED = 64
 _PRODUCTS = (ops.DotGeneralOp, ops.ConvolutionOp)
-VIEWS = (ops.ReshapeOp, ops.TransposeOp, ops.ConvertOp, ops.ReverseOp, ops.SliceOp, ops.BroadcastInDimOp)
+_VIEWS = (
+    ops.ReshapeOp,
+    ops.TransposeOp,
+    ops.ConvertOp,
+    ops.ReverseOp,
+    ops.SliceOp,
+    ops.BroadcastInDimOp,
+    ops.OptimizationBarrierOp,
+)
 
 Trip = Sequence[Any]
 Tower = list[list[Trip]]
@@ -31,24 +39,30 @@ Tower = list[list[Trip]]
 def find_towers(block: Block) -> list[Tower]:
     places = {op: place for place, op in enumerate(ops_of(block)) if isinstance(op, _PRODUCTS)}
     towers: list[Tower] = []
-    # The tower and the layer of each weight that only one layer reads.
+    # The tower and the layer of each factor that only one layer reads.
     homes: dict[SSAValue, tuple[int, int]] = {}
-    for stretch, shortest in _stretches([*places]):
+    products, used = [*places], set[Any]()
+    for start, stop, shortest in _stretches(products):
+        # A stretch may reach into the one before, whose last products were like its own first ones.
+        stretch = [op for op in products[start:stop] if op not in used]
+        if len(stretch) < LEAST_LAYERS * shortest:
+            continue
         period = _period_of_all_ops([places[op] for op in stretch], shortest)
-        homes_of = {op: [homes[weight] for weight in _weights(op) if weight in homes] for op in stretch}
-        cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)]
+        homes_of = {op: [homes[factor] for factor in _factors(op) if factor in homes] for op in stretch}
+        cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)[:_MOST_TRIED]]
         trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
+        used.update(*trips)
         found = [_home(trip, homes_of)[0] for trip in trips]
-        if any(found):
+        if len({*found} - {None}) >= LEAST_LAYERS:
             _add_run(towers, dict(zip(found, trips, strict=True)))
-        elif own := _own_weights(trips):
-            homes |= {weight: (len(towers), layer) for weight, layer in own.items()}
+        elif own := _own_factors(trips):
+            homes |= {factor: (len(towers), layer) for factor, layer in own.items()}
             towers.append([[trip] for trip in trips])
     return [whole for tower in towers if len(whole := _whole_layers(tower)) >= LEAST_LAYERS]
 
 
-def _stretches(products: list[Any]) -> Iterator[tuple[list[Any], int]]:
-    """The stretches that repeat themselves, from first to last, each with its period."""
+def _stretches(products: list[Any]) -> Iterator[tuple[int, int, int]]:
+    """The start, the stop and the period of each stretch that repeats itself, from first to last."""
     numbers: dict[Hashable, int] = {}
     forms = [numbers.setdefault(form_of(op), len(numbers)) for op in products]
     places, ranks = defaultdict[int, list[int]](list), []
@@ -57,8 +71,8 @@ def _stretches(products: list[Any]) -> Iterator[tuple[list[Any], int]]:
         places[form].append(place)
     start = 0
     while start < len(forms):
-        stops = {}
-        for again in places[forms[start]][ranks[start] + 1 :][:_MOST_PERIODS]:
+        stops: dict[int, int] = {}
+        for again in places[forms[start]][ranks[start] + 1 :][:_MOST_TRIED]:
             period, stop = again - start, again
             if any(period % shorter == 0 and stops[shorter] > again for shorter in stops):
                 continue
@@ -68,7 +82,9 @@ def _stretches(products: list[Any]) -> Iterator[tuple[list[Any], int]]:
                 stops[period] = stop
         if stops:
             period = max(stops, key=stops.__getitem__)
-            yield products[start : stops[period]], period
+            while start and forms[start - 1] == forms[start - 1 + period]:
+                start -= 1
+            yield start, stops[period], period
             start = stops[period]
         else:
             start += 1
@@ -82,32 +98,33 @@ def _period_of_all_ops(places: list[int], shortest: int) -> int:
         inner = _trips(gaps, period)[1:-1]
         return sum(map(eq, inner, inner[1:])) / (len(inner) - 1)
 
-    return max(range(shortest, len(places) // LEAST_LAYERS + 1, shortest)[:_MOST_PERIODS], key=regularity)
+    return max(range(shortest, len(places) // LEAST_LAYERS + 1, shortest)[:_MOST_TRIED], key=regularity)
 
 
 def _trips(products: list[Any], period: int) -> list[Trip]:
     return [products[start : start + period] for start in range(0, len(products) - period + 1, period)]
 
 
-def _weights(product: Any) -> Iterator[SSAValue]:
-    """The graph's parameters of which `product` reads a view."""
+def _factors(product: Any) -> Iterator[SSAValue]:
+    """The values of which `product` reads a view."""
     for value in operands_of(product):
-        while isinstance(owner := value.owner, (*VIEWS, ops.OptimizationBarrierOp)):
+        while isinstance(owner := value.owner, _VIEWS):
             value = operands_of(owner)[value.index]  # type: ignore[attr-defined]
-        if isinstance(value, BlockArgument):
-            yield value
+        yield value
 
 
-def _own_weights(trips: list[Trip]) -> dict[SSAValue, int]:
-    """The trip of each weight that only one trip reads. Trips without any are time steps, and become a loop."""
-    pairs = dict.fromkeys((weight, layer) for layer, trip in enumerate(trips) for op in trip for weight in _weights(op))
-    readers = Counter(weight for weight, _ in pairs)
-    own = {weight: layer for weight, layer in pairs if readers[weight] == 1}
-    return own if len({*own.values()}) == len(trips) else {}
+def _own_factors(trips: list[Trip]) -> dict[SSAValue, int]:
+    """The trip of each factor that only one reads. Trips without weights of their own are time steps, and get none."""
+    pairs = dict.fromkeys((factor, layer) for layer, trip in enumerate(trips) for op in trip for factor in _factors(op))
+    readers = Counter(factor for factor, _ in pairs)
+    own = {factor: layer for factor, layer in pairs if readers[factor] == 1}
+    return (
+        own if len({layer for factor, layer in own.items() if isinstance(factor, BlockArgument)}) == len(trips) else {}
+    )
 
 
 def _home(trip: Trip, homes_of: dict[Any, list[tuple[int, int]]]) -> tuple[tuple[int, int] | None, int]:
-    """The layer of which a trip reads most weights, and their number."""
+    """The layer of which a trip reads most factors, and their number."""
     return next(iter(Counter(home for op in trip for home in homes_of[op]).most_common(1)), (None, 0))
 
 

@@ -72,7 +72,7 @@ class Unit:
 
 
 def units_of(graph: GraphOp, towers: Sequence[Sequence[Column]]) -> tuple[list[Unit], list[Result]]:
-    """The units, and where the graph's results come from. The graph stays as it is."""
+    """The units, of which the rest is first, and where the graph's results come from. The graph stays as it is."""
     rest = _Rest()
     layers = [_Layer(f"layer_{number}", columns, rest) for number, columns in enumerate(towers)]
     wanted = [each for layer in layers for values in layer.parameters for each in values if isinstance(each, SSAValue)]

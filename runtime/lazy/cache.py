@@ -21,9 +21,10 @@ from lazyhlo import ir, lowering, passes, runtime
 from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.partitioning import partition_count
+from lazyhlo.passes.fit_memory import FitMemory
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
-from lazyhlo.passes.optimize import with_shared_layers
+from lazyhlo.passes.optimize import with_calls
 from lazyhlo.passes.place_callbacks import PlaceCallbacks
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budgets import budget_in_bytes
@@ -55,18 +56,20 @@ def executable_for(
     target: Target,
     settings: Settings,
     first: Sequence[ModulePass] = (),
+    calls: int = 0,
 ) -> tuple[CachedExecutable, bool]:
     """The executable for `module`, which is used up, and whether it had to be compiled.
 
     `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
-    The passes in `first` run before those of the settings.
+    The passes in `first` run before those of the settings. The graph may be cut into `calls` calls of parts.
     Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
     """
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
-    if settings.memory_budget is None and not (early.indices or late.indices):
-        # The planner and outside passes need the whole graph.
-        passes = with_shared_layers(passes)
+    # The planner and outside passes need the whole graph.
+    needs_all = settings.memory_budget is not None or any(isinstance(pass_, FitMemory) for pass_ in passes)
+    if calls and not (needs_all or early.indices or late.indices):
+        passes = with_calls(passes, calls)
     done = max(early.indices, default=-1) + 1
     budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
     callbacks = Callbacks(functions)

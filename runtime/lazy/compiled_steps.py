@@ -1,6 +1,8 @@
 """A step's executable, together with which nodes feed it and which nodes it fills in."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -25,6 +27,7 @@ from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import keepalives_of
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import FINISHED, Blame, Node, buffer_origin, padded_origin
+from lazyhlo.runtime.lazy.parting import affordable_calls, runs_before_compiling_whole
 from lazyhlo.runtime.lazy.precautions import Precautions
 from lazyhlo.runtime.lazy.rooms import refit
 from lazyhlo.runtime.lazy.scalars import ScalarVector
@@ -51,6 +54,7 @@ _MARGIN_BYTES = 96 * 2**20
 
 class CompiledStep:
     bounds: tuple[int, ...] = ()
+    may_be_in_parts = True
 
     def __init__(
         self,
@@ -62,6 +66,7 @@ class CompiledStep:
         why_exact: str | None = None,
     ) -> None:
         self.structure, self.boundary, self.positions = structure, boundary, positions
+        self.settings = settings
         target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
         with paused_gc():
             module, splicer = assemble(structure, boundary, positions, grid, target.platform)
@@ -76,15 +81,20 @@ class CompiledStep:
             functions = [function for _, function in callbacks]
             first = self.prepare(module, splicer, settings)
             recorded = _port_types(Interface.of(module))
-            cached, is_new = executable_for(module, functions, keepalives, target, settings, first)
+            calls = (
+                affordable_calls(module, structure.pending, target.description)
+                if self.may_be_in_parts and not grid
+                else 0
+            )
+            cached, is_new = executable_for(module, functions, keepalives, target, settings, first, calls)
         if not first and _port_types(cached.executable.interface) != recorded:
             way = "keep their types, or run the passes on a graph from lazyhlo.trace"
             raise Error(f"the passes change the parameters or results of a step, whose tensors then do not fit; {way}")
         self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        sketch = recompiles.Sketch(
-            structure, boundary, positions, settings, digests, jax_settings, target, self.bounds, why_exact
-        )
+        self.runs_in_parts = runs_before_compiling_whole(cached.executable) if calls else None
+        conditions = digests, jax_settings, target, self.bounds, why_exact, self.may_be_in_parts
+        sketch = recompiles.Sketch(structure, boundary, positions, settings, *conditions)
         recompiles.note(sketch, is_new)
         self.executable = executable = cached.executable
         self.running = cached.callbacks.running
@@ -164,9 +174,26 @@ class CompiledStep:
             require_gpu_room("the step", self.gpu_bytes, self.gpus, arguments)
         is_contested = require_room("the step", executable.new_bytes)
         executable.huge_pages.request(arguments)
-        if not (is_contested or self.precautions or executable.fallible_calls):
-            return self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
-        return self._run_watched(nodes, arguments, blame)
+        if is_contested or self.precautions or executable.fallible_calls:
+            last = self._run_watched(nodes, arguments, blame)
+        else:
+            last = self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
+        if self.runs_in_parts is not None:
+            self._count_run_in_parts(self.runs_in_parts - 1)
+        return last
+
+    def _count_run_in_parts(self, left: int) -> None:
+        self.runs_in_parts = left if left > 0 else None
+        if left <= 0:
+            # On a copy, so that the parts go on serving if this fails or is interrupted.
+            whole = copy(self)
+            whole.may_be_in_parts = False
+            with suppress(Error):
+                whole.compile_again()
+                vars(self).update(vars(whole))
+
+    def compile_again(self) -> None:
+        CompiledStep.__init__(self, self.structure, self.boundary, self.positions, None, self.settings)
 
     def _fetch(self, parameter: int, node: Node, sharding: Any) -> Any:
         """The buffer of a node that is not where the executable wants it. Later steps need not copy it again."""

@@ -35,6 +35,7 @@ class Sketch(NamedTuple):
     """What its changing sizes are padded to."""
     why_exact: str | None
     """Why they are not padded, if that is known. None if they are, or have stopped changing."""
+    may_be_in_parts: bool
 
 
 class _Op(NamedTuple):
@@ -155,6 +156,8 @@ def _differences(old: Sketch, new: Sketch) -> Iterator[str]:
         yield "scalars that one line gave to many ops were all equal at first, and now differ"
     if old.bounds != new.bounds:
         yield "its sizes change, so it is padded to a bucket" if new.bounds else "its sizes have stopped changing"
+    if old.may_be_in_parts and not new.may_be_in_parts:
+        yield "it has run so often in parts that one executable for all its layers pays"
     if old.digests != new.digests:
         yield "the step is the same as an earlier one, but an outside pass makes something else of it"
     yield "the step is the same as an earlier one, which the cache no longer holds; cache_size sets how many it keeps"

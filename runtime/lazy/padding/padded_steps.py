@@ -73,7 +73,6 @@ class PaddedStep(CompiledStep):
         """Compile for the sample's bucket, or raise `StaysExact`. From seeds, the variables are guessed."""
         self._sample, self._known, self._policy = sample, variables, policy
         structure, boundary, positions, grid, settings, *_ = sample
-        self.settings = settings
         self.waste = defaultdict[Bounds, float](float)
         """The seconds that it has cost steps, beyond what each tighter bucket would have."""
         super().__init__(structure, boundary, positions, grid, settings)
@@ -90,6 +89,9 @@ class PaddedStep(CompiledStep):
         self._padded_inputs = [pair for pair, axes in zip(self.rooms, self._padded_axes, strict=False) if axes]
         self._sharding = self.executable.parameter_shardings[-1]
         self._aval = jax_adapter.abstract_value((len(self.variables),), np.dtype(np.int64), self._sharding)
+
+    def compile_again(self) -> None:
+        PaddedStep.__init__(self, self._sample, self.variables, lambda *_, bounds=self.bounds: bounds)
 
     def prepare(self, module: ModuleOp, splicer: Splicer, settings: Settings) -> Sequence[ModulePass]:
         places, variables = places_in_step(module, self.boundary, splicer, self._sample.counts), self._known

@@ -1,0 +1,40 @@
+"""When a step runs in parts that its layers share. That compiles much sooner, and runs a little slower."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from lazyhlo.ir import ops
+from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.xdsl_adapter import ops_of
+from lazyhlo.passes.analysis.cost import Costs
+from lazyhlo.passes.framework.target import TargetDescription
+from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.parts import ExecutableInParts
+
+# All from training steps on two CPU cores.
+_SECONDS_TO_CALL, _SECONDS_TO_RECORD, _SECONDS_TO_RUN_AN_OP, _SECONDS_TO_COMPILE_AN_OP = 6e-5, 1e-5, 2e-6, 9e-4
+# Each value that passes between parts is a buffer of its own, whose pages the system often has to map again.
+_SECONDS_TO_MAP_A_BYTE = 1.5e-10
+_MOST_SHARE_OF_CALLS = 0.1
+# The loss is often less than the estimate, and a compilation stops the program.
+_PATIENCE = 4
+# No tower has fewer, so a short step is spared the search.
+_LEAST_CALLS = 8
+
+
+def affordable_calls(module: ModuleOp, nodes: int, target: TargetDescription) -> int:
+    """Into how many calls a step of so many recorded nodes may be cut. Starting them must add little to its time."""
+    every_op, costs = ops_of(graph_of(module).body), Costs(module)
+    flops = sum(costs.of_op(op) for op in every_op if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp | ops.CallOp))
+    seconds = flops / target.flops_per_second + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
+    calls = int(_MOST_SHARE_OF_CALLS * seconds / _SECONDS_TO_CALL)
+    return calls if calls >= _LEAST_CALLS else 0
+
+
+def runs_before_compiling_whole(executable: Executable) -> int | None:
+    """After how many runs in parts the time that they have lost pays for one executable. None if it is one already."""
+    if not isinstance(executable, ExecutableInParts):
+        return None
+    called = executable.called_parts
+    lost = len(called) * _SECONDS_TO_CALL + executable.memory.temp_bytes * _SECONDS_TO_MAP_A_BYTE
+    lines = sum(part.stablehlo.count("\n") for part in called)
+    return int(_PATIENCE * lines * _SECONDS_TO_COMPILE_AN_OP / lost)

@@ -1,0 +1,217 @@
+"""Deep models, whose layers are compiled once."""
+
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import lazyhlo
+import lazyhlo.numpy as xp
+from lazyhlo.extend import apply_passes
+from lazyhlo.passes.layers import sharing
+from lazyhlo.runtime import parts
+from lazyhlo.runtime.lazy import compiled_steps, parting, steps
+from lazyhlo.tools.fuzzing.oracle import evaluate
+
+IN_PARTS = "infer-shapes,canonicalize,cse,dce,optimize{calls=1000},alias-buffers"
+DEPTH, WIDTH = 7, 4
+
+
+@pytest.fixture(autouse=True)
+def small_models_too(monkeypatch):
+    monkeypatch.setattr(sharing, "_LEAST_SPARED_OPS", 0)
+    monkeypatch.setattr(parting, "_SECONDS_TO_RECORD", 0.1)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(0, 0.4, shape).astype(np.float32)
+
+
+def layers(depth=DEPTH, seed=0):
+    return [(normal(WIDTH, 6, seed=seed + at), normal(6, WIDTH, seed=seed + at)) for at in range(depth)]
+
+
+def layer(x, up, down, np=jnp):
+    return x + np.tanh(x @ up) @ down
+
+
+def tower(weights, x, layer=layer):
+    for each in weights:
+        x = layer(x, *each)
+    return x
+
+
+def training(loss, clip=False):
+    def step(weights, x):
+        value, gradients = jax.value_and_grad(lambda weights: jnp.mean(loss(weights, x) ** 2))(weights)
+        norm = jnp.sqrt(sum(jnp.sum(each**2) for each in jax.tree.leaves(gradients))) if clip else 1
+        return jax.tree.map(lambda w, g: w - 0.1 * g / norm, weights, gradients), value
+
+    return step
+
+
+def normalised(x, up, down):
+    return x + jnp.tanh((x - x.mean(-1, keepdims=True)) @ up) @ down
+
+
+def encoder_and_decoder(weights, x):
+    memory = tower(weights[0], x)
+    return tower(weights[1], x[:2], lambda y, up, down: layer(y @ memory.T @ memory / 9, up, down))
+
+
+def skipping(weights, x):
+    """Each layer of the second half also reads one of the first."""
+    seen = []
+    for each in weights:
+        x = layer(x, *each) + (seen.pop() if len(seen) > len(weights) // 2 else 0)
+        seen.append(x)
+    return x
+
+
+def every_output(weights, x):
+    outputs = [x := layer(x, *each) for each in weights]
+    return outputs, outputs[-1], outputs[2], weights[3][0]
+
+
+def looping(x, up, down):
+    return jax.lax.fori_loop(0, 2, lambda _, y: jnp.sin(y) + x, layer(x, up, down))
+
+
+def by_name(weights, x):
+    return tower([weights[f"layer_{at}"] for at in range(len(weights))], x)
+
+
+PROGRAMS = {
+    "forward": (tower, layers()),
+    "training": (training(tower), layers()),
+    "no gradient for the first input": (training(lambda w, x: tower(w, x, normalised)), layers()),
+    "clipping": (training(tower, clip=True), layers()),
+    "sorted by name": (training(by_name, clip=True), {f"layer_{at}": each for at, each in enumerate(layers(12))}),
+    "two batches": (training(lambda w, x: tower(w, x) + tower(w, jnp.cos(x))), layers()),
+    "checkpointed": (training(lambda w, x: tower(w, x, jax.checkpoint(layer))), layers()),
+    "two towers": (training(encoder_and_decoder), (layers(), layers(seed=20))),
+    "results that repeat": (every_output, layers()),
+    "a loop in each layer": (lambda w, x: tower(w, x, looping), layers()),
+    "square products": (training(tower), [(normal(4, 4, seed=at), normal(4, 4, seed=9 + at)) for at in range(7)]),
+}
+
+
+def compiled_and_checked(function, weights):
+    x = normal(3, WIDTH)
+    graph, inputs = lazyhlo.trace(function, weights, x), jax.tree.leaves((weights, x))
+    executable = lazyhlo.compile(graph, IN_PARTS, donate="all")
+    for got, wanted in zip(executable(*inputs), evaluate(graph, inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max())
+    return executable
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_layers_share_parts_and_compute_the_same(name):
+    executable = compiled_and_checked(*PROGRAMS[name])
+    assert len(executable.called_parts) >= len(set(executable.called_parts)) + DEPTH - 2
+
+
+def test_layers_that_read_far_back_compute_the_same():
+    assert compiled_and_checked(training(skipping), layers(14)).memory.alias_bytes
+
+
+def test_what_is_compiled_does_not_grow_with_depth():
+    shallow, deep = (compiled_and_checked(training(tower), layers(depth)) for depth in (8, 32))
+    assert deep.stablehlo.count("\n") == shallow.stablehlo.count("\n")
+    assert deep.memory.alias_bytes == 32 * 2 * WIDTH * 6 * 4
+    assert deep.memory.temp_bytes > 3 * shallow.memory.temp_bytes
+
+
+def test_no_more_calls_are_made_than_allowed():
+    graph = lazyhlo.trace(training(tower), layers(), normal(3, WIDTH))
+    assert "lazy.apart" in str(apply_passes(graph, "optimize{calls=17}"))
+    assert "lazy.apart" not in str(apply_passes(graph, "optimize{calls=13}"))
+
+
+def last_step():
+    return [*steps._STEPS.entries.values()][-1]
+
+
+def decay(weights, x):
+    """One step, op by op, which reads each weight before it replaces it."""
+    module = np if isinstance(x, np.ndarray) else xp
+    x = tower(weights, x, lambda *each: layer(*each, np=module))
+    weights[:] = [(up * 0.9 + module.mean(x), down * 0.9) for up, down in weights]
+    return x
+
+
+def run_beside_numpy(lengths):
+    wanted = layers()
+    weights = jax.tree.map(lazyhlo.asarray, wanted)
+    for length in lengths:
+        x = normal(length, WIDTH)
+        y = decay(weights, lazyhlo.asarray(x))
+        lazyhlo.mark_step()
+        np.testing.assert_allclose(y, decay(wanted, x), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(weights[-1][0], wanted[-1][0], rtol=1e-4, atol=1e-5)
+
+
+def grown(before):
+    return {name: value - before[name] for name, value in lazyhlo.metrics().items()}
+
+
+def test_a_step_in_parts_is_one_compilation_and_one_execution():
+    before = lazyhlo.metrics()
+    run_beside_numpy([3, 3, 3])
+    assert isinstance(last_step().executable, parts.ExecutableInParts)
+    assert (grown(before)["compiles"], grown(before)["executions"]) == (1, 3)
+    assert grown(before)["aliased_bytes"] >= 3 * DEPTH * 2 * WIDTH * 6 * 4
+
+
+@pytest.mark.parametrize("lengths", [[3] * 6, [3, 5, 7, 6, 9, 10, 11, 2]], ids=["exact", "padded"])
+def test_a_step_that_has_run_often_is_compiled_whole(lengths, monkeypatch):
+    real = compiled_steps.runs_before_compiling_whole
+    monkeypatch.setattr(compiled_steps, "runs_before_compiling_whole", lambda each: real(each) and 3)
+    before = lazyhlo.metrics()
+    run_beside_numpy(lengths)
+    assert grown(before)["compiles"] == 2 + (len(set(lengths)) > 1)
+    assert "in parts" in lazyhlo.why_recompiled()
+
+
+def test_parts_come_back_from_disk(tmp_path, forget_executables):
+    lazyhlo.configure(cache_dir=tmp_path)
+    run_beside_numpy([3])
+    forget_executables()
+    before = lazyhlo.metrics()
+    run_beside_numpy([3, 3])
+    assert isinstance(last_step().executable, parts.ExecutableInParts)
+    assert grown(before)["compiles"] == 0
+
+
+@pytest.mark.parametrize("settings", [{"memory_budget": "1GB"}, {"passes": "plain"}, {"passes": "optimize{calls=0}"}])
+def test_some_settings_keep_a_step_whole(settings):
+    lazyhlo.configure(**settings)
+    run_beside_numpy([3])
+    assert not isinstance(last_step().executable, parts.ExecutableInParts)
+
+
+def test_a_quick_step_is_not_worth_many_calls(monkeypatch):
+    monkeypatch.setattr(parting, "_SECONDS_TO_RECORD", 1e-5)
+    run_beside_numpy([3])
+    assert not isinstance(last_step().executable, parts.ExecutableInParts)
+
+
+def test_an_interruption_between_parts_loses_no_state(monkeypatch):
+    wanted, x = layers(), normal(3, WIDTH)
+    weights = jax.tree.map(lazyhlo.asarray, wanted)
+    decay(weights, lazyhlo.asarray(x))
+    lazyhlo.mark_step()
+    for part in set(last_step().executable.called_parts):
+        # Once before each part's first call, so also after weights have been overwritten.
+        signals = [signal.SIGINT]
+        monkeypatch.setattr(
+            part.huge_pages, "request", lambda _, left=signals: left and signal.raise_signal(left.pop())
+        )
+    decay(weights, lazyhlo.asarray(x))
+    with pytest.raises(KeyboardInterrupt):
+        lazyhlo.mark_step()
+    decay(wanted, x), decay(wanted, x)
+    for got, expected in zip(*map(jax.tree.leaves, (weights, wanted)), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)

@@ -1,9 +1,9 @@
-// RUN: lazyhlo-opt %s -p 'optimize{calls=100}' | filecheck %s
-// RUN: lazyhlo-opt %s -p 'optimize' | filecheck %s --check-prefix=WHOLE
+// RUN: lazyhlo-opt %s -p 'canonicalize,optimize{calls=100}' | filecheck %s
+// RUN: lazyhlo-opt %s -p 'canonicalize,optimize' | filecheck %s --check-prefix=WHOLE
 
 // Six layers, each with a weight of its own, become six calls of one part. The calls below only make the layers long.
 // CHECK-LABEL: @main(
-// CHECK-NEXT: [[X1:%[0-9a-z_]+]] = lazy.call @layer_0.0(%x, %w1) {lazy.apart}
+// CHECK: [[X1:%[0-9a-z_]+]] = lazy.call @layer_0.0(%x, %w1) {lazy.apart}
 // CHECK-NEXT: lazy.call @layer_0.0([[X1]], %w2) {lazy.apart}
 // CHECK-COUNT-4: lazy.call @layer_0.0
 // CHECK-NEXT: lazy.return

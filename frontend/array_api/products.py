@@ -85,6 +85,8 @@ _BY_SUBSCRIPTS = Way(
 
 
 def _einsum(*operands: Array, subscripts: str) -> Array:
-    if len(operands) > 2:  # The cheapest order of the products depends on the sizes.
+    terms = [[*filter(str.isalpha, term)] for term in subscripts.partition("->")[0].split(",")]
+    # The cheapest order of the products depends on the sizes. JAX checks only plain ones for a square diagonal.
+    if len(operands) > 2 or any(len(set(term)) < len(term) for term in terms):
         require_plain([operand.shape for operand in operands])
     return jnp.einsum(subscripts, *common(*operands))

@@ -81,6 +81,12 @@ def test_an_error_names_the_sizes_of_its_own_call_and_spoils_no_other(monkeypatc
     assert calls[-1].instance is not None
 
 
+def test_a_diagonal_must_be_square():
+    assert xp.einsum("ii->i", xp.ones((5, 5))).shape == (5,)
+    with pytest.raises(ValueError, match="label 'i'"):
+        xp.einsum("ii->i", xp.ones((5, 7)))
+
+
 def test_tracing_holds_no_tensor_until_the_next_collection():
     clear_caches()
     x = xp.asarray(np.ones((7, 9), np.float32))

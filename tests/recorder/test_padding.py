@@ -266,6 +266,13 @@ def test_a_product_of_two_sizes_has_room_whenever_they_do():
     assert compiles() - before == 2
 
 
+def test_a_bucket_allows_for_all_the_sizes_of_a_product():
+    for sizes in [(3, 4, 5, 6, 7, 8), (4, 5, 6, 7, 8, 9)]:
+        y = xp.tensordot(xp.asarray(data(*sizes[:4])), xp.asarray(data(*sizes[2:])))
+        lazyhlo.mark_step()
+    assert 4 < y._node.origin.room.shape[0] < 16
+
+
 def test_pad_shapes_off_compiles_each_size():
     before = compiles()
     with lazyhlo.configure(pad_shapes=False):

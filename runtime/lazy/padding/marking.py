@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,6 +19,7 @@ from lazyhlo.passes.framework.matching import users_of
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.runtime.lazy.assembly import Boundary
 from lazyhlo.runtime.lazy.padding.buckets import HOST_BYTES_PER_SECOND, Bounds, Workload
+from lazyhlo.runtime.lazy.padding.guessing import Dimension
 from lazyhlo.runtime.lazy.padding.variables import FIXED, Variables
 from lazyhlo.runtime.lazy.splicing import Splicer
 
@@ -75,25 +76,30 @@ class Marking:
         for found, side in ((work.given, self.graph.body.args), (work.returned, self.graph.returned)):
             found.update(label for value in side for label in self.dimensions.get(value, {}).values())
 
-        def add(value: SSAValue, bytes_per_second: float, more_seconds: float = 0) -> None:
-            type_, labels = tensor_of(value), self.dimensions[value]
-            seconds = type_.nbytes / bytes_per_second + more_seconds
-            work.terms[tuple(sorted(labels.values()))] += seconds / math.prod(type_.shape[at] for at in labels)
+        def add(seconds: float, dimensions: Iterable[Dimension]) -> None:
+            """Count a time that is in proportion to these dimensions."""
+            known = [(value, at) for value, at in dimensions if at in self.dimensions.get(value, ())]
+            term = tuple(sorted(self.dimensions[value][at] for value, at in known))
+            work.terms[term] += seconds / math.prod(tensor_of(value).shape[at] for value, at in known)
+
+        def add_bytes(value: SSAValue, bytes_per_second: float) -> None:
+            add(tensor_of(value).nbytes / bytes_per_second, _every_dimension(value))
 
         for op in self.ops:
             values = [each for each in (*op.results, *op.operands) if each in self.dimensions]
             if values and not isinstance(op, _FREE):
                 flops = op.flops(types_of(op.operands), op.attrs, types_of(op.results))
                 value = max(values, key=lambda each: len(self.dimensions[each]))
-                add(value, target.bytes_per_second, flops / target.flops_per_second)
+                add_bytes(value, target.bytes_per_second)
+                add(flops / target.flops_per_second, _dimensions_of_product(op) or _every_dimension(value))
         # Inputs and results take memory, and go through the host, unless they grow in place.
         ports = [each for each in (*self.graph.body.args, *self.graph.returned) if each in self.dimensions]
         growing = work.growing()
         for port in ports:
             if growing.isdisjoint(self.dimensions[port].values()):
-                add(port, HOST_BYTES_PER_SECOND)
+                add_bytes(port, HOST_BYTES_PER_SECOND)
             elif isinstance(port.owner, _FREE):
-                add(port, target.bytes_per_second)
+                add_bytes(port, target.bytes_per_second)
         return work
 
     def mark(self, bounds: Bounds, sharding: str | None) -> list[SSAValue]:
@@ -120,3 +126,18 @@ class Marking:
         for (op, attribute, element, _), label in self.attributes:
             build.before(op.next_op).op(ops.VaryOp, op.results[0], scalars[label], attribute=attribute, element=element)
         return scalars
+
+
+def _every_dimension(value: SSAValue) -> list[Dimension]:
+    return [(value, at) for at in range(tensor_of(value).rank)]
+
+
+def _dimensions_of_product(op: LazyOp) -> list[Dimension]:
+    """Those of a product's result and those that it sums over, which no one of its tensors has all of."""
+    if isinstance(op, ops.DotGeneralOp):
+        summed = [(op.operands[0], at) for at in op.lhs_contracting_dimensions]
+    elif isinstance(op, ops.ConvolutionOp):
+        summed = [(op.operands[1], at) for at, label in enumerate(op.dimension_numbers[1]) if label != "o"]
+    else:
+        return []
+    return [*_every_dimension(op.results[0]), *summed]

@@ -110,6 +110,8 @@ def work(path: Path) -> None:
     saved, types, state, steps = pickle.loads(path.read_bytes())
     if isinstance(saved, bytes):
         step: Any = Executable.deserialize(saved, as_target("cpu"))
+        # The first call would ask for the compiler's figures, which takes megabytes that are not the step's.
+        assert step.memory.peak_bytes
     else:
         step = serialize_executable.deserialize_and_load(*saved)
     release_free_memory()

@@ -46,6 +46,7 @@ from lazyhlo.passes.planning.planner import Plan, Planner
 from lazyhlo.passes.planning.report import BudgetError
 from lazyhlo.passes.planning.writing import replace_contents
 from lazyhlo.passes.release_stages import ReleaseStages
+from lazyhlo.passes.shorten_sums import ShortenSums
 from lazyhlo.passes.split_barriers import SplitBarriers
 
 _Result = TypeVar("_Result")
@@ -163,6 +164,8 @@ def _prepare(module: ModuleOp) -> None:
     passes += [DeadCodeElimination(), JoinBranches(), SplitBarriers()]
     if target().needs_features_last:
         passes.append(FeaturesLast())
+    if target().platform == "cpu":
+        passes.append(ShortenSums())
     run_nested(module, passes)
     # A stage hides the transfer that would say where a result is.
     graph = graph_of(module)

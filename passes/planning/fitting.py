@@ -36,8 +36,6 @@ _CROWDED = 2
 _ALWAYS_STORED = (ops.DotGeneralOp, ops.DotOp, ops.MatmulOp, ops.ConvolutionOp, ops.SortOp)
 # The share of the budget that libraries may take beside it. As much again is left for code, stacks and the allocator.
 _LIBRARY_SHARE = 0.05
-# A process's resident memory moves by this much from one run to the next.
-_NEGLIGIBLE_BYTES = 2**22
 
 
 class Attempt(NamedTuple):
@@ -69,20 +67,8 @@ def unplanned_account(
 
 def least_budget(module: ModuleOp, measured: Measurement) -> int:
     """The compiler's peak, or more if what libraries take beside it would pass that by over a twentieth."""
-    return _with_libraries(measured.memory.peak_bytes, library_bytes(module))
-
-
-def _plan_beside_libraries(planner: Planner, aim: float, most: float) -> Plan:
-    """A plan for `aim`, or for less if with the libraries that it calls it would not meet a budget of `most`."""
-    plan = planner.plan(aim)
-    outside = library_bytes(plan.form.scheduler.module)
-    lower = aim - outside + _LIBRARY_SHARE * most
-    is_over = plan.peak_bytes <= most < _with_libraries(plan.peak_bytes, outside)
-    return planner.plan(lower) if is_over and lower > plan.fixed_bytes else plan
-
-
-def _with_libraries(peak: int, outside: int) -> int:
-    return peak if outside < _NEGLIGIBLE_BYTES else max(peak, math.ceil((peak + outside) / (1 + _LIBRARY_SHARE)))
+    peak = measured.memory.peak_bytes
+    return max(peak, math.ceil((peak + library_bytes(module)) / (1 + _LIBRARY_SHARE)))
 
 
 def is_far_too_large(module: ModuleOp, budget: int) -> bool:
@@ -155,7 +141,12 @@ class Fitting:
 
     def _plan(self, aim: float) -> Plan:
         with self._progress("planning"):
-            return self.planner.plan(aim) if self.attempts else _plan_beside_libraries(self.planner, aim, aim)
+            plan = self.planner.plan(aim)
+            if self.attempts:
+                return plan
+            # Later aims come from a measurement, which counts the libraries.
+            lower = aim + _LIBRARY_SHARE * self.budget - library_bytes(plan.form.scheduler.module)
+            return self.planner.plan(lower) if plan.fixed_bytes < lower < plan.peak_bytes <= aim else plan
 
     def _attempt(self, plan: Plan, aim: float) -> None:
         with self._progress(f"compiling plan {len(self.attempts) + 1}"):
@@ -197,7 +188,7 @@ def form_for(module: ModuleOp, budget: int, aliases: Mapping[int, int]) -> Form 
     if not 0 < budget - fixed < _CROWDED * (planner.plain.floor - fixed):
         return None
     with progress(budget, "planning"):
-        plan = _plan_beside_libraries(planner, budget - _MOST_MARGIN * (budget - fixed), budget)
+        plan = planner.plan(budget - _MOST_MARGIN * (budget - fixed))
     return plan.form if plan.form.regions and plan.peak_bytes <= budget else None
 
 

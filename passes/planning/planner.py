@@ -187,7 +187,7 @@ class Planner:
         if best and best.peak_bytes <= budget and best.form.seconds > _SLOW * whole.seconds:
             # The loops repeat much work. Fewer are needed if values of middle size, such as a gradient, stay whole.
             form = self._split_form(whole, SplitOps(room // 2 + 1, room=room + 1))
-            if form.floor <= budget and form.seconds < _PROGRESS * best.seconds:
+            if form.floor <= budget and form.seconds < _PROGRESS * best.form.seconds:
                 plans.append(form.plan(budget))
         if all(plan.form is not whole and plan.peak_bytes > max(budget, whole.floor) for plan in plans):
             plans.append(whole.plan(budget))

@@ -228,7 +228,9 @@ def test_what_a_library_copies_counts_against_the_budget():
     assert lazyhlo.compile(graph, "plain", memory_budget=raised.value.smallest_peak).plan.peak_bytes == peak
 
 
-def test_a_long_sum_is_packed_whole_only_by_the_newer_library():
+def test_a_long_sum_is_packed_whole_only_by_the_newer_library(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+
     def packed(terms, version):
         text = f"""lazy.graph @main(%x: tensor<64x{terms}xf32>, %y: tensor<{terms}x65536xf32>) {{
           %z = lazy.dot_general %x, %y {{lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]}}
@@ -238,7 +240,7 @@ def test_a_long_sum_is_packed_whole_only_by_the_newer_library():
             return library_bytes(after("infer-shapes", text)) / (4 * terms * 65536)
 
     assert packed(8192, "0.12.2") == 1
-    assert 0 < packed(8192, "0.10.2") == packed(1024, "0.12.2") < 1
+    assert 0 < packed(8192, "0.10.2") == packed(4096, "0.12.2") < 1
 
 
 def test_the_smallest_peak_is_not_above_that_of_no_plan():

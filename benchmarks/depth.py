@@ -1,9 +1,9 @@
 """How a cold start grows with a model's depth and a sequence's length, beside eager PyTorch and Inductor.
 
-    python benchmarks/depth.py [--systems SYSTEM ...] [--batch N] [--tokens N] [MODEL ...]
+    python benchmarks/depth.py [--systems SYSTEM ...] [--width N] [--batch N] [--tokens N] [MODEL ...]
 
 Each figure is from a new process with empty caches. A cold start is the first two training steps with AdamW, and its
-overhead is what they take beyond two warm steps.
+overhead is what they take beyond two warm steps. The system `whole` is lazyhlo with one executable for all layers.
 """
 
 import argparse
@@ -16,26 +16,32 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-SYSTEMS = ("eager", "inductor", "lazyhlo")
+SYSTEMS = ("eager", "inductor", "whole", "lazyhlo")
+WHOLE = "infer-shapes,canonicalize,cse,dce,optimize{calls=0},place-memory,alias-buffers,tuplify-params"
 # The two depths or lengths of each model.
 SIZES = {"llama": (4, 24), "bert": (4, 24), "lstm": (50, 500), "lstm-cell": (50, 200)}
-WIDTHS = {"vocab_size": 4096, "hidden_size": 384, "intermediate_size": 1024, "num_attention_heads": 6}
-STATE = 128
+WORDS, HEADS, STATE = 4096, 6, 128
 
 
-def transformer(name: str, depth: int, batch: int, tokens: int) -> tuple[Any, Callable[..., Any], Any]:
+def transformer(name: str, depth: int, batch: int, tokens: int, width: int) -> tuple[Any, Callable[..., Any], Any]:
     """The model, its loss as a function of a batch, and a batch."""
     import torch
     import transformers as hf
 
+    sizes = {
+        "vocab_size": WORDS,
+        "hidden_size": width,
+        "intermediate_size": width * 8 // 3,
+        "num_attention_heads": HEADS,
+    }
     if name == "llama":
-        model = hf.LlamaForCausalLM(hf.LlamaConfig(**WIDTHS, num_hidden_layers=depth, num_key_value_heads=2))
+        model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, num_hidden_layers=depth, num_key_value_heads=2))
     else:
-        model = hf.BertForMaskedLM(hf.BertConfig(**WIDTHS, num_hidden_layers=depth))
-    return model, lambda x: model(input_ids=x, labels=x).loss, torch.randint(1, WIDTHS["vocab_size"], (batch, tokens))
+        model = hf.BertForMaskedLM(hf.BertConfig(**sizes, num_hidden_layers=depth))
+    return model, lambda x: model(input_ids=x, labels=x).loss, torch.randint(1, WORDS, (batch, tokens))
 
 
-def recurrent(name: str, length: int, batch: int, _tokens: int) -> tuple[Any, Callable[..., Any], Any]:
+def recurrent(name: str, length: int, batch: int, *_: int) -> tuple[Any, Callable[..., Any], Any]:
     import torch
 
     model = (torch.nn.LSTM if name == "lstm" else torch.nn.LSTMCell)(STATE, STATE)
@@ -54,23 +60,25 @@ def work(system: str, name: str, *sizes: int) -> dict[str, float]:
     torch.manual_seed(0)
     model, loss_of, batch = (recurrent if name.startswith("lstm") else transformer)(name, *sizes)
     device: Any = "cpu"
-    if system == "lazyhlo":
+    if is_lazy := system in ("lazyhlo", "whole"):
         import lazyhlo.torch
 
+        lazyhlo.configure(passes=WHOLE if system == "whole" else None)
         device = lazyhlo.torch.device()
     loss_of = torch.compile(loss_of) if system == "inductor" else loss_of
     optimizer, seconds = torch.optim.AdamW(model.to(device).parameters(), 1e-4), []
-    for _ in range(4):
+    for _ in range(7):
         start = time.perf_counter()
         loss = loss_of(batch.to(device))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        if system == "lazyhlo":
+        if is_lazy:
             lazyhlo.torch.sync(wait=True)
         seconds.append(time.perf_counter() - start)
-    compiles = lazyhlo.metrics()["compiles"] if system == "lazyhlo" else 0
-    return {"cold": sum(seconds[:2]), "overhead": sum(seconds[:2]) - 2 * min(seconds[2:]), "compiles": compiles}
+    compiles = lazyhlo.metrics()["compiles"] if is_lazy else 0
+    cold, warm = sum(seconds[:2]), min(seconds[2:])
+    return {"cold": cold, "overhead": cold - 2 * warm, "warm": warm, "compiles": compiles}
 
 
 def measure(*words: object) -> dict[str, float]:
@@ -87,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(SIZES)} (default: all)")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS)
+    parser.add_argument("--width", type=int, default=384, help="a transformer's, a multiple of 12 (default: 384)")
     parser.add_argument("--batch", type=int, default=8, help="the sequences in a batch (default: 8)")
     parser.add_argument("--tokens", type=int, default=128, help="the length of a transformer's (default: 128)")
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
@@ -95,17 +104,21 @@ def main() -> None:
         return print(json.dumps(work(options.worker[0], options.worker[1], *map(int, options.worker[2:]))))
     if unknown := set(options.models) - set(SIZES):
         parser.error(f"unknown model {min(unknown)}")
-    print("| model | layers or time steps | system | cold start, s | ratio | overhead, s | ratio | compilations |")
-    print("|---|---|---|---|---|---|---|---|")
+    print(
+        "| model | layers or time steps | system | cold start, s | ratio | overhead, s | ratio | warm step, s | compilations |"
+    )
+    print("|---|---|---|---|---|---|---|---|---|")
     for name in options.models or SIZES:
         for system in options.systems:
-            small, large = (measure(system, name, size, options.batch, options.tokens) for size in SIZES[name])
+            sizes = options.batch, options.tokens, options.width
+            small, large = (measure(system, name, size, *sizes) for size in SIZES[name])
             cells = [name, "{}, {}".format(*SIZES[name]), system]
             for figure in ("cold", "overhead"):
                 is_noise = system == "eager" and figure == "overhead"
                 ratio = "" if is_noise else f"{large[figure] / small[figure]:.2f}"
                 cells += [f"{small[figure]:.2f}, {large[figure]:.2f}", ratio]
-            cells.append(f"{small['compiles']}, {large['compiles']}" if system == "lazyhlo" else "")
+            cells.append(f"{small['warm']:.3f}, {large['warm']:.3f}")
+            cells.append(f"{small['compiles']}, {large['compiles']}" if small["compiles"] else "")
             print("|", " | ".join(cells), "|", flush=True)
 
 

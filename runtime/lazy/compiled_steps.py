@@ -21,7 +21,7 @@ from lazyhlo.runtime.errors import AllocationError, RunError
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.lazy import recompiles
 from lazyhlo.runtime.lazy.assembly import Boundary, assemble
-from lazyhlo.runtime.lazy.cache import executable_for
+from lazyhlo.runtime.lazy.cache import CachedExecutable, executable_for
 from lazyhlo.runtime.lazy.callbacks import Report
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import keepalives_of
@@ -69,30 +69,11 @@ class CompiledStep:
         self.settings = settings
         target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
         with paused_gc():
-            module, splicer = assemble(structure, boundary, positions, grid, target.platform)
-            callbacks = splicer.callbacks
-            self.callers = [node for node, _ in callbacks]
-            # An outside pass may count on a kernel having the operands that it was called with.
-            may_carry = not settings.has_outside_pass
-            self.precautions = (
-                Precautions(module, structure, boundary, self.callers, grid, may_carry) if callbacks else None
-            )
-            keepalives = keepalives_of(structure.origins, target.platform)
-            functions = [function for _, function in callbacks]
-            first = self.prepare(module, splicer, settings)
-            recorded = _port_types(Interface.of(module))
-            calls = (
-                affordable_calls(module, structure.pending, target.description)
-                if self.may_be_in_parts and not grid
-                else 0
-            )
-            cached, is_new = executable_for(module, functions, keepalives, target, settings, first, calls)
-        if not first and _port_types(cached.executable.interface) != recorded:
-            way = "keep their types, or run the passes on a graph from lazyhlo.trace"
-            raise Error(f"the passes change the parameters or results of a step, whose tensors then do not fit; {way}")
+            # The graph is dropped before the collector runs again, so that it is scanned once and not three times.
+            cached, is_new = self._find_executable(grid, target)
         self.replays = cached.replays
         digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        self.runs_in_parts = runs_before_compiling_whole(cached.executable) if calls else None
+        self.runs_in_parts = runs_before_compiling_whole(cached.executable) if self.may_be_in_parts else None
         conditions = digests, jax_settings, target, self.bounds, why_exact, self.may_be_in_parts
         sketch = recompiles.Sketch(structure, boundary, positions, settings, *conditions)
         recompiles.note(sketch, is_new)
@@ -135,6 +116,28 @@ class CompiledStep:
         self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
         self.gpus = bounded_gpus(target.first(executable.interface.device_count))
         self.gpu_bytes = executable.memory.peak_bytes - executable.memory.argument_bytes
+
+    def _find_executable(self, grid: Grid | None, target: Target) -> tuple[CachedExecutable, bool]:
+        structure, boundary, settings = self.structure, self.boundary, self.settings
+        module, splicer = assemble(structure, boundary, self.positions, grid, target.platform)
+        callbacks = splicer.callbacks
+        self.callers = [node for node, _ in callbacks]
+        # An outside pass may count on a kernel having the operands that it was called with.
+        may_carry = not settings.has_outside_pass
+        self.precautions = (
+            Precautions(module, structure, boundary, self.callers, grid, may_carry) if callbacks else None
+        )
+        keepalives = keepalives_of(structure.origins, target.platform)
+        functions = [function for _, function in callbacks]
+        first = self.prepare(module, splicer, settings)
+        recorded = _port_types(Interface.of(module))
+        may_be_cut = self.may_be_in_parts and not grid
+        calls = affordable_calls(module, structure.pending, target.description) if may_be_cut else 0
+        cached, is_new = executable_for(module, functions, keepalives, target, settings, first, calls)
+        if not first and _port_types(cached.executable.interface) != recorded:
+            way = "keep their types, or run the passes on a graph from lazyhlo.trace"
+            raise Error(f"the passes change the parameters or results of a step, whose tensors then do not fit; {way}")
+        return cached, is_new
 
     def prepare(self, module: ModuleOp, splicer: Splicer, settings: Settings) -> Sequence[ModulePass]:
         """Change the assembled graph, or give passes that will."""

@@ -104,9 +104,7 @@ def main() -> None:
         return print(json.dumps(work(options.worker[0], options.worker[1], *map(int, options.worker[2:]))))
     if unknown := set(options.models) - set(SIZES):
         parser.error(f"unknown model {min(unknown)}")
-    print(
-        "| model | layers or time steps | system | cold start, s | ratio | overhead, s | ratio | warm step, s | compilations |"
-    )
+    print("| model | depth | system | cold start, s | ratio | overhead, s | ratio | warm step, s | compilations |")
     print("|---|---|---|---|---|---|---|---|---|")
     for name in options.models or SIZES:
         for system in options.systems:

@@ -5,6 +5,7 @@ copies on any of its threads, so each such block can stay resident several times
 """
 
 import ctypes
+import os
 import sys
 
 import jaxlib
@@ -16,16 +17,17 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # glibc starts with this, and below it mapping each block afresh would slow the whole process.
 _ALWAYS_KEPT = 2**17
-# On two cores up to three copies of the temporaries stayed, and as many of a library's block. From jaxlib 0.12 on a
-# transformer's step left a hole in the heap for nearly each of its products.
-_COPIES = 128 if version_numbers(jaxlib.__version__) >= (0, 12) else 8
 _largest_kept = 32 * 2**20
 
 
-def keep_heap_within(budget: int, peak: int) -> None:
+def keep_heap_within(budget: int, peak: int, stablehlo: str) -> None:
     """From now on give back each freed block whose copies could take the process past `budget` and a tenth."""
     global _largest_kept
-    largest = max((budget + budget // 10 - peak) // _COPIES, _ALWAYS_KEPT)
+    copies = (os.cpu_count() or 1) + 1
+    if version_numbers(jaxlib.__version__) >= (0, 12):
+        # Its library leaves a hole in the heap for nearly each product.
+        copies += stablehlo.count("stablehlo.dot_general")
+    largest = max((budget + budget // 10 - peak) // copies, _ALWAYS_KEPT)
     if _mallopt and largest < _largest_kept:
         _largest_kept = largest
         _mallopt(_M_MMAP_THRESHOLD, largest)

@@ -12,8 +12,8 @@ from lazyhlo.passes.rolling.runs import Work
 
 
 def join_rows(work: Work, stacks: list[SSAValue]) -> None:
-    joins = dict.fromkeys(join for stack in stacks for join in _joins_of(work, stack))
-    for join in joins:
+    met = set[Any]()
+    for join in [join for stack in stacks for join in _joins_of(work, stack, met)]:
         tree: list[Any] = []
         parts, build = _parts(join, tree), Build(join)
         groups = _neighbouring_rows(work, parts, stacks)
@@ -24,16 +24,22 @@ def join_rows(work: Work, stacks: list[SSAValue]) -> None:
                 work.erase(op)
 
 
-def _joins_of(work: Work, value: SSAValue) -> list[Any]:
-    """The concatenations that take views of `value`. Of a tree of them, as JAX makes of a long one, the root."""
+def _joins_of(work: Work, value: SSAValue, met: set[Any]) -> list[Any]:
+    """The concatenations that take views of `value`. Of a tree of them, as JAX makes of a long one, the root.
+
+    Those in `met` have led to their root already. A chain of them is as long as the loop.
+    """
     found = []
     for user in users_of(value):
         if work.is_view(user):
-            found += _joins_of(work, user.result)
+            found += _joins_of(work, user.result, met)
         elif isinstance(user, ops.ConcatenateOp) and user.parent is work.block and not user.attrs.extra:
-            while _is_branch(user.result):
-                user = only_user(user.result, ops.ConcatenateOp)
-            found.append(user)
+            while user not in met:
+                met.add(user)
+                if _is_branch(user.result):
+                    user = only_user(user.result, ops.ConcatenateOp)
+                else:
+                    found.append(user)
     return found
 
 

@@ -74,7 +74,7 @@ def known_bucket(request: Request) -> PaddedStep | None:
         request.policy, request.why_exact = None, obstacle
         return None
     family = _FAMILIES.get(request.family)
-    return family and family.step_for(request)
+    return family.step_for(request) if family else None
 
 
 def new_bucket(request: Request) -> PaddedStep | None:

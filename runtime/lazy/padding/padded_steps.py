@@ -98,7 +98,7 @@ class PaddedStep(CompiledStep):
         if not isinstance(variables, Variables):
             body = graph_of(module).body
             seeds = [(body.args[number], at) for number, at in variables]
-            recorded = [op for _, own in splicer.spliced.values() for op in own]
+            recorded: Any = [op for _, own in splicer.spliced.values() for op in own]
             labels = guessed_labels(places, self._sample.counts, recorded, seeds)
             variables = Variables(labels, [self._sample.numbers])
         self.variables, marking = variables, Marking(module, places, variables)

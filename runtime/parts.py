@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import methodcaller
@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from lazyhlo.ir.functions import GraphOp
-from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of
+from lazyhlo.ir.functions import FunctionOp, GraphOp
+from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of, symbols_used
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.xdsl_adapter import ops_of
+from lazyhlo.runtime.arguments import check_alive
 from lazyhlo.runtime.executable import Executable, Memory
 from lazyhlo.runtime.huge_pages import HugePages
 from lazyhlo.runtime.interface import Interface
+from lazyhlo.runtime.room import wait_for
 from lazyhlo.runtime.targets import Target
 
 _MARK = b"parts "
@@ -32,7 +34,7 @@ class Call(NamedTuple):
     part: int
     operands: Sequence[int]
     finished: Sequence[int]
-    """The operands that no later call needs."""
+    """The operands and results that no later call needs."""
 
 
 def separate(module: ModuleOp) -> tuple[list[Module], list[Call], list[int]]:
@@ -49,22 +51,32 @@ def separate(module: ModuleOp) -> tuple[list[Module], list[Call], list[int]]:
         uses = Counter(op.operands)
         allowed = [x in aliased and last_reader[x] is op and uses[x] == 1 for x in op.operands]
         donors[op.attrs.callee] = [*map(min, donors.get(op.attrs.callee, allowed), allowed)]
-    helpers = [function for name, function in functions.items() if function is not graph and name not in donors]
     parts = []
     for name, donatable in donors.items():
         part = GraphOp.build(name, copy_op(functions[name], {}).regions[0].detach_block(0))
         part.update_signature(parameters=tuple(map(Port, donatable)), sync="step", tupled=graph.signature.tupled)
-        parts.append(Module.of([part, *(copy_op(helper, {}) for helper in helpers)]))
+        parts.append(Module.of([part, *(copy_op(helper, {}) for helper in _helpers(name, functions))]))
     part_of = {name: number for number, name in enumerate(donors)}
     calls = [
         Call(
             part_of[op.attrs.callee],
             [numbers[x] for x in op.operands],
-            [numbers[x] for x in dict.fromkeys(op.operands) if last_reader[x] is op],
+            [numbers[x] for x in dict.fromkeys([*op.operands, *op.results]) if last_reader.get(x, op) is op],
         )
         for op in every_call
     ]
     return parts, calls, [numbers[value] for value in graph.returned]
+
+
+def _helpers(name: str, functions: Mapping[str, FunctionOp]) -> list[FunctionOp]:
+    """The functions that this one needs, which may be parts themselves."""
+    found: set[str] = set()
+    pending = [name]
+    while pending:
+        new = {used for used in symbols_used(functions[pending.pop()]) if used in functions} - found
+        found |= new
+        pending += new
+    return [functions[used] for used in sorted(found)]
 
 
 class _Schedule(NamedTuple):
@@ -87,14 +99,15 @@ class _Run:
 
     def consume_with_handlers(self, handlers: object) -> list[Any]:
         # A part may have overwritten its inputs, so Ctrl-C waits until all have started.
-        interruption = None
+        interruptions: list[KeyboardInterrupt] = []
         while self.done < len(self.schedule.calls):
             try:
                 self._advance()
             except KeyboardInterrupt as error:
-                interruption = error
-        if interruption:
-            raise interruption
+                interruptions[:] = [error]
+        if interruptions:
+            # In a cycle with its traceback, the error would keep the caller's tensors live until the next collection.
+            raise interruptions.pop()
         return [self.values[number] for number in self.schedule.results]
 
     def _advance(self) -> None:
@@ -142,6 +155,17 @@ class ExecutableInParts(Executable):
         """Each part ends at a time of its own."""
         return range(len(self.interface.results))
 
+    def admit(self, arrays: Sequence[Any], keeping: bool = False) -> list[Any]:
+        """XLA sees one part's inputs at a time. It would object to one only when earlier parts have taken others."""
+        buffers = super().admit(arrays, keeping)
+        if self._donors:
+            for index, buffer in enumerate(buffers):
+                check_alive(buffer, f"input {index}")
+            addresses = [buffer.unsafe_buffer_pointer() for buffer in wait_for(buffers)]
+            uses = Counter(addresses)
+            self._copy_donors(buffers, [index for index in self._donors if uses[addresses[index]] > 1])
+        return buffers
+
     @cached_property
     def memory(self) -> Memory:
         """The temporaries are the most that a part needs, together with what earlier parts have left for later ones."""
@@ -185,5 +209,5 @@ def deserialize(data: bytes, target: Target, callbacks: Sequence[Callable[..., A
     header, _, contents = data.removeprefix(_MARK).partition(b"\n")
     interface, calls, results, sizes = json.loads(header)
     bounds = pairwise(accumulate(sizes, initial=0))
-    parts = [Executable.deserialize(contents[start:stop], target) for start, stop in bounds]
+    parts = [Executable.deserialize(contents[start:stop], target, callbacks) for start, stop in bounds]
     return ExecutableInParts(parts, [Call(*call) for call in calls], results, Interface.from_json(interface))

@@ -8,12 +8,10 @@ from xdsl.ir import SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.functions import FuncOp
 from lazyhlo.ir.module import functions_of, graph_of, walk
-from lazyhlo.ir.parts import APART
-from lazyhlo.ir.signature import DEVICE
+from lazyhlo.ir.parts import APART, only_computes
 from lazyhlo.ir.types import types_of
 from lazyhlo.ir.xdsl_adapter import append_op, erase_op, ops_of
 from lazyhlo.passes.analysis.callbacks import is_jax_callback
-from lazyhlo.passes.analysis.effects import ops_with_effects
 from lazyhlo.passes.framework.statistics import count
 from lazyhlo.passes.layers.columns import match_columns
 from lazyhlo.passes.layers.cutting import Part, calls_of, cut, earliest_levels
@@ -48,14 +46,8 @@ def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None], most_ca
 
 
 def _may_be_parted(module: ModuleOp) -> bool:
-    """Whether it is one graph that only computes, in the device's memory."""
-    graph = graph_of(module)
-    ports = (*graph.signature.parameters, *graph.signature.results)
-    if len(ops_of(module.body.block)) > 1 or any(port.memory not in (None, DEVICE) for port in ports):
-        return False
-    is_foreign = any(isinstance(op, ops.TransferOp | ops.KernelOp) or is_jax_callback(op) for op in walk(graph))
-    acting = [op for op in ops_with_effects(module) if not op.regions or op.has_own_effects(op.attrs)]  # type: ignore[attr-defined]
-    return not is_foreign and all(isinstance(op, ops.OptimizationBarrierOp) for op in acting)
+    is_one_graph = len(ops_of(module.body.block)) == 1
+    return is_one_graph and only_computes(module) and not any(map(is_jax_callback, walk(module)))
 
 
 def _take_helpers(unit: Unit) -> list[FuncOp]:

@@ -41,17 +41,17 @@ def find_towers(block: Block) -> list[Tower]:
     towers: list[Tower] = []
     # The tower and the layer of each factor that only one layer reads.
     homes: dict[SSAValue, tuple[int, int]] = {}
-    products, used = [*places], set[Any]()
+    products, used = [*places], 0
     for start, stop, shortest in _stretches(products):
         # A stretch may reach into the one before, whose last products were like its own first ones.
-        stretch = [op for op in products[start:stop] if op not in used]
+        stretch = products[max(start, used) : stop]
         if len(stretch) < LEAST_LAYERS * shortest:
             continue
         period = _period_of_all_ops([places[op] for op in stretch], shortest)
         homes_of = {op: [homes[factor] for factor in _factors(op) if factor in homes] for op in stretch}
         cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)[:_MOST_TRIED]]
         trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
-        used.update(*trips)
+        used = products.index(trips[-1][-1], start) + 1
         found = [_home(trip, homes_of)[0] for trip in trips]
         if len({*found} - {None}) >= LEAST_LAYERS:
             _add_run(towers, dict(zip(found, trips, strict=True)))
@@ -72,7 +72,7 @@ def _stretches(products: list[Any]) -> Iterator[tuple[int, int, int]]:
     start = 0
     while start < len(forms):
         stops: dict[int, int] = {}
-        for again in places[forms[start]][ranks[start] + 1 :][:_MOST_TRIED]:
+        for again in places[forms[start]][ranks[start] + 1 : ranks[start] + 1 + _MOST_TRIED]:
             period, stop = again - start, again
             if any(period % shorter == 0 and stops[shorter] > again for shorter in stops):
                 continue

@@ -1,6 +1,8 @@
 """Deep models, whose layers are compiled once."""
 
 import signal
+import weakref
+from contextlib import suppress
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,11 @@ import pytest
 import lazyhlo
 import lazyhlo.numpy as xp
 from lazyhlo.extend import apply_passes
-from lazyhlo.passes.layers import sharing
+from lazyhlo.ir.builder import GraphBuilder
+from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.xdsl_adapter import paused_gc
+from lazyhlo.passes.analysis.likeness import form_of
+from lazyhlo.passes.layers import sharing, towers
 from lazyhlo.runtime import parts
 from lazyhlo.runtime.lazy import compiled_steps, parting, steps
 from lazyhlo.tools.fuzzing.oracle import evaluate
@@ -215,3 +221,84 @@ def test_an_interruption_between_parts_loses_no_state(monkeypatch):
     decay(wanted, x), decay(wanted, x)
     for got, expected in zip(*map(jax.tree.leaves, (weights, wanted)), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_an_interruption_between_parts_keeps_no_array_alive(monkeypatch):
+    executable = compiled_and_checked(tower, layers())
+    signals, x = [signal.SIGINT], jnp.ones((3, WIDTH))
+    request = executable.called_parts[-1].huge_pages
+    monkeypatch.setattr(request, "request", lambda _: signals and signal.raise_signal(signals.pop()))
+    alive = weakref.ref(x)
+    with paused_gc():
+        with suppress(KeyboardInterrupt):
+            executable(*jax.tree.leaves(layers()), x)
+        del x
+        assert not signals and alive() is None
+
+
+def test_two_inputs_may_share_a_buffer():
+    weights, x = layers(), normal(3, WIDTH)
+    weights[0] = weights[-1]
+    executable = compiled_and_checked(training(tower), weights)
+    wanted = executable(*jax.tree.leaves((weights, x)))
+    arrays = jax.tree.map(jnp.array, weights)
+    arrays[0] = [jax.make_array_from_single_device_arrays(w.shape, w.sharding, [w]) for w in arrays[-1]]
+    for got, expected in zip(executable(*jax.tree.leaves((arrays, x))), wanted, strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_layers_are_alike_when_they_hold_long_stretches_of_like_products(monkeypatch):
+    monkeypatch.setattr(towers, "_MOST_TRIED", 4)
+    graph, results = GraphBuilder(), []
+    for size, at in [(size, at) for size, length in [(1, 13), (2, 7), (9, 1)] for at in range(length)] * 7:
+        factors = graph.parameter((2, size), "f32"), graph.parameter((size, 2), "f32")
+        product = graph.dot_general(*factors, lhs_contracting_dimensions=(1,), rhs_contracting_dimensions=(0,))
+        results.append(graph.tanh(product) if at % 2 else product)
+    found = towers.find_towers(graph_of(graph.finish(*results)).body)
+    assert {len({tuple(form_of(op) for trip in layer for op in trip) for layer in each}) for each in found} == {1}
+
+
+SINE = "lazy.func @f(%x: tensor<4xf32>) {\n %0 = lazy.sine %x\n lazy.return %0\n}\n"
+
+
+def by_hand(ahead="", port="", functions=""):
+    call = "%y = lazy.call @f(%x) {lazy.apart}\n lazy.return %y"
+    return f"{functions}\n{SINE}lazy.graph @main(%x: tensor<4xf32> {port}) {{\n {ahead}\n {call}\n}}"
+
+
+def function(name, body):
+    return f"lazy.func @{name}(%x: tensor<4xf32>) {{\n {body}\n lazy.return %0\n}}\n"
+
+
+BY_HAND = {
+    "a part calls another": (
+        by_hand("%0 = lazy.call @g(%x) {lazy.apart}", functions=function("g", "%0 = lazy.call @f(%x)")),
+        True,
+    ),
+    "a tuple": (
+        by_hand("%0 = lazy.call @g(%x) {lazy.apart}", functions=function("g", "%0 = lazy.tuple %x")),
+        False,
+    ),
+    "a token": (by_hand("%0 = lazy.call @g(%x) {lazy.apart}", functions=function("g", "%0 = lazy.after_all")), False),
+    "host memory": (by_hand(port="{memory = pinned_host}"), False),
+    "a mesh": (by_hand(port='{sharding = <@m, [{"a"}]>}', functions='lazy.mesh @m {mesh = <["a"=2]>}'), False),
+}
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_calls_that_cannot_run_apart_are_compiled_whole(name):
+    text, is_in_parts = BY_HAND[name]
+    executable = lazyhlo.compile(lazyhlo.parse(text), "infer-shapes")
+    assert isinstance(executable, parts.ExecutableInParts) == is_in_parts
+    np.testing.assert_allclose(executable(x := normal(4))[0], np.sin(x), rtol=1e-6)
+
+
+def test_a_deleted_input_costs_no_other():
+    calls = "%0 = lazy.call @f(%x) {lazy.apart}\n %1 = lazy.call @f(%y) {lazy.apart}\n lazy.return %0, %1"
+    graph = lazyhlo.parse(f"{SINE}lazy.graph @main(%x: tensor<4xf32>, %y: tensor<4xf32>) {{\n {calls}\n}}")
+    executable = lazyhlo.compile(graph, "infer-shapes,alias-buffers", donate="all")
+    x, y = executable(normal(4), normal(4))
+    y.delete()
+    with pytest.raises(lazyhlo.Error, match="input 1 was deleted"):
+        executable(x, y)
+    assert not x.is_deleted()

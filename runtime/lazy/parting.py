@@ -1,14 +1,19 @@
 """When a step runs in parts that its layers share. That compiles much sooner, and runs a little slower."""
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.module import graph_of
+from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.cost import Costs
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.parts import ExecutableInParts
+from lazyhlo.runtime.room import NEGLIGIBLE_BYTES, has_room, is_rationed
 
 # All from training steps on two CPU cores.
 _SECONDS_TO_CALL, _SECONDS_TO_RECORD, _SECONDS_TO_RUN_AN_OP, _SECONDS_TO_COMPILE_AN_OP = 6e-5, 1e-5, 2e-6, 9e-4
@@ -24,10 +29,17 @@ _LEAST_CALLS = 8
 def affordable_calls(module: ModuleOp, nodes: int, target: TargetDescription) -> int:
     """Into how many calls a step of so many recorded nodes may be cut. Starting them must add little to its time."""
     every_op, costs = ops_of(graph_of(module).body), Costs(module)
-    flops = sum(costs.of_op(op) for op in every_op if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp | ops.CallOp))
+    products = [op for op in every_op if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp | ops.CallOp)]
+    flops = sum(map(costs.of_op, products))
     seconds = flops / target.flops_per_second + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
     calls = int(_MOST_SHARE_OF_CALLS * seconds / _SECONDS_TO_CALL)
-    return calls if calls >= _LEAST_CALLS else 0
+    return calls if calls >= _LEAST_CALLS and _has_room_to_spare(products) else 0
+
+
+def _has_room_to_spare(products: Sequence[Operation]) -> bool:
+    """The heap keeps what parts free, and takes more than their figures say. A step near a memory limit stays whole."""
+    size = sum(type_.nbytes for op in products for type_ in types_of(op.results) if isinstance(type_, Tensor))
+    return size < NEGLIGIBLE_BYTES or not is_rationed() or has_room(2 * size)
 
 
 def runs_before_compiling_whole(executable: Executable) -> int | None:

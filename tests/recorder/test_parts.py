@@ -204,6 +204,15 @@ def test_a_quick_step_is_not_worth_many_calls(monkeypatch):
     assert not isinstance(last_step().executable, parts.ExecutableInParts)
 
 
+@pytest.mark.parametrize("room", [100, 10**6])
+def test_a_step_near_a_memory_limit_stays_whole(room, monkeypatch):
+    monkeypatch.setattr(parting, "NEGLIGIBLE_BYTES", 0)
+    monkeypatch.setattr(parting, "is_rationed", lambda: True)
+    monkeypatch.setattr(parting, "has_room", lambda size: size <= room)
+    run_beside_numpy([3])
+    assert isinstance(last_step().executable, parts.ExecutableInParts) == (room > 100)
+
+
 def test_an_interruption_between_parts_loses_no_state(monkeypatch):
     wanted, x = layers(), normal(3, WIDTH)
     weights = jax.tree.map(lazyhlo.asarray, wanted)

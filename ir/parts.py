@@ -39,7 +39,7 @@ def only_computes(module: ModuleOp) -> bool:
     if not all(isinstance(op, FunctionOp) for op in ops_of(module.body.block)):
         return False
     every_op = [op for op in walk(module) if isinstance(op, LazyOp)]
-    doubtful = {record for record in {*map(type, every_op)} if not record.is_always_pure()}
+    doubtful = {record for record in {type(op) for op in every_op} if not record.is_always_pure()}
     return not any(
         isinstance(op, ops.TransferOp | ops.KernelOp) or (type(op) in doubtful and _acts(op)) for op in every_op
     )

@@ -23,6 +23,7 @@ from lazyhlo.ir.module import notebook
 from lazyhlo.ir.types import Tensor
 from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.runtime import jax_adapter
+from lazyhlo.runtime.allocator import keep_heap_within
 from lazyhlo.runtime.arguments import admit, check_alive, move
 from lazyhlo.runtime.assertions import ASSERTION_TYPE, check_assertions
 from lazyhlo.runtime.forks import use_xla
@@ -131,8 +132,11 @@ class Executable:
 
     @cached_property
     def huge_pages(self) -> HugePages:
+        """The first run asks for this, which is also when the heap is made to keep within a budget."""
         if not self._local_cpus():
             return HugePages(())
+        if self.plan:
+            keep_heap_within(self.plan.budget, self.memory.peak_bytes, self.stablehlo)
         aliased = {self.interface.parameters[index].alias for index in self._donors}
         results = [
             math.prod(sharding.shard_shape(type_.shape)) * dtypes.NUMPY[type_.dtype].itemsize

@@ -35,7 +35,9 @@ def user_frame(frame: FrameType) -> FrameType:
         try:
             skips = known[frame.f_globals["__name__"]]
         except KeyError:
-            skips = _MODULES.put(name := frame.f_globals.get("__name__"), is_library(name))
+            # Code that a library has generated belongs to no module, but is named after the library's file.
+            name = frame.f_globals.get("__name__")
+            skips = _MODULES.put(name, is_library(name)) if name else is_library_file(frame.f_code.co_filename)
         if not skips or (caller := frame.f_back) is None:
             return frame
         frame = caller

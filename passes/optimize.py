@@ -34,6 +34,8 @@ class Optimize(TypedPass):
     def __post_init__(self) -> None:
         if self.skip or self.only:
             self.rule_names()
+        if self.calls is not None and (type(self.calls) is not int or self.calls < 0):
+            raise UsageError(f"optimize takes a whole number of calls, 0 or more, not {self.calls}")
 
     def rule_names(self) -> set[str]:
         # The rules take a tenth of a second to import, which a command that runs other passes should not pay.

@@ -15,6 +15,7 @@ from lazyhlo.ir.op import tensor_of
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import erase_op, operands_of, ops_of, scope_at
 from lazyhlo.passes.analysis.callbacks import is_jax_callback
+from lazyhlo.passes.analysis.likeness import form_of, inputs_of
 
 MOST_LAG = 4
 """How many trips back a trip may read."""
@@ -157,37 +158,15 @@ class Work:
         return is_placed and next_root.type == root.type
 
 
-def inputs_of(op: Any) -> list[SSAValue]:
-    """An op's operands, and then what its regions use from outside."""
-    outer: dict[SSAValue, int] = {}
-    if op.regions:
-        _describe_regions(op, {}, outer)
-    return [*operands_of(op), *outer]
-
-
 def _kind_of(op: Any) -> Hashable:
     """What is equal for ops that one op of a loop's body can stand for."""
-    inputs, results = types_of(inputs_of(op)), types_of(op.results)
-    if not results or not all(isinstance(type_, Tensor) for type_ in (*inputs, *results)):
+    if not op.results or not all(isinstance(type_, Tensor) for type_ in types_of([*inputs_of(op), *op.results])):
         return op
     if op.callee or isinstance(op, ops.KernelOp) or is_jax_callback(op):
         return op
-    attrs = ops.PadOp if is_placing(op) else op.attrs
+    attrs, *wiring = form_of(op)
     # Parts of a model that have names of their own stay apart, for the profiler and for later passes.
-    return attrs, inputs, results, scope_at(op.location), op.regions and _describe_regions(op, {}, {})
-
-
-def _describe_regions(op: Any, inner: dict[SSAValue, int], outer: dict[SSAValue, int]) -> Hashable:
-    """The regions' ops and wiring. Values are numbered in `inner` if the regions define them, and else in `outer`."""
-    parts: list[Hashable] = []
-    for region in op.regions:
-        parts.append(types_of(region.block.args))
-        inner.update({value: len(inner) + place for place, value in enumerate(region.block.args)})
-        for child in ops_of(region.block):
-            wiring = [inner[x] if x in inner else ~outer.setdefault(x, len(outer)) for x in operands_of(child)]
-            parts.append((child.attrs, tuple(wiring), types_of(child.results), _describe_regions(child, inner, outer)))
-            inner.update({value: len(inner) + place for place, value in enumerate(child.results)})
-    return tuple(parts)
+    return ops.PadOp if is_placing(op) else attrs, scope_at(op.location), *wiring
 
 
 def is_placing(op: Any) -> bool:

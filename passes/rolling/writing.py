@@ -8,9 +8,10 @@ from xdsl.ir import SSAValue
 
 from lazyhlo.ir import ops
 from lazyhlo.ir.op import tensor_of
+from lazyhlo.passes.analysis.likeness import inputs_of
 from lazyhlo.passes.framework.building import Build, shape_of
 from lazyhlo.passes.rewrites.op_kinds import GENERATING
-from lazyhlo.passes.rolling.runs import Read, inputs_of
+from lazyhlo.passes.rolling.runs import Read
 from lazyhlo.passes.rolling.traffic import Column, Traffic
 
 

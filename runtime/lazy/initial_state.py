@@ -27,6 +27,7 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Buffer, Call, Node, Origin, Result, Scalar, buffer_origin, padded_origin, settled
 from lazyhlo.runtime.lazy.step_mesh import grid_of
 from lazyhlo.runtime.lazy.structure import Structure
+from lazyhlo.runtime.room import is_rationed
 
 _Element = np.ndarray[Any, Any]
 # A "first" step that comes more often than this is the body of a loop, which had better be compiled as it is.
@@ -72,10 +73,16 @@ def settle_initial_state(structure: Structure, nodes: list[Node], held: bytes, s
     if not found or _TIMES_SEEN.put(key, (_TIMES_SEEN.get(key) or 0) + 1) > _MOST_FIRST_STEPS:
         return False
     device = jax_adapter.single_device_sharding(settings.device, DEVICE)
+    filled: dict[tuple[Tensor, bytes], Any] = {}
     for index in sorted(found):
         node = nodes[index]
         if index in fills:
-            origin, buffer = buffer_origin(node.type, device, True), put(np.full(node.type.shape, fills[index]), device)
+            origin, kind = buffer_origin(node.type, device, True), (node.type, np.asarray(fills[index]).tobytes())
+            if kind in filled and not is_rationed():
+                # XLA copies in the background, while the step is compiled. Under a limit that could fail unseen.
+                buffer = move(filled[kind], device, copy=True)
+            else:
+                buffer = filled[kind] = put(np.full(node.type.shape, fills[index]), device)
         else:
             await_array(node.value, "a JAX array that a lazy tensor was made from")
             old: Any = node.origin

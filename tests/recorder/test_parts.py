@@ -311,3 +311,14 @@ def test_a_deleted_input_costs_no_other():
     with pytest.raises(lazyhlo.Error, match="input 1 was deleted"):
         executable(x, y)
     assert not x.is_deleted()
+
+
+@pytest.mark.parametrize("calls", ["-1", "true"])
+def test_a_bad_number_of_calls_is_refused(calls):
+    with pytest.raises(lazyhlo.Error, match="calls"):
+        lazyhlo.configure(passes=f"optimize{{calls={calls}}}")
+
+
+def test_a_program_in_parts_says_that_it_cannot_be_profiled():
+    with pytest.raises(lazyhlo.Error, match="in parts cannot be profiled"):
+        lazyhlo.profile(compiled_and_checked(tower, layers()), *jax.tree.leaves(layers()), normal(3, WIDTH))

@@ -19,6 +19,7 @@ from lazyhlo.lowering.emitter import lower
 from lazyhlo.lowering.reading.sources import read_program
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.parts import ExecutableInParts
 from lazyhlo.runtime.room import translating_xla, wait_for
 from lazyhlo.tools.profiling.attribution import Work, attribute
 from lazyhlo.tools.profiling.hlo import Instruction, read_instructions
@@ -35,6 +36,8 @@ def profile(executable: Executable, *arrays: Any, runs: int | None = None) -> Pr
     """
     if not isinstance(executable, Executable):
         raise Error(f"profile takes an executable from lazyhlo.compile, not a {type(executable).__name__}")
+    if isinstance(executable, ExecutableInParts):
+        raise Error("a program in parts cannot be profiled; compile it without optimize's option calls")
     if runs is not None and (type(runs) is not int or runs < 1):
         raise UsageError(f"runs must be a whole number of at least 1, not {runs!r}")
     wait_for(executable(*executable.admit(arrays, keeping=True)))

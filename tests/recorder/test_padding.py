@@ -163,6 +163,8 @@ def groups(np_, x, lengths):
 
 
 def test_a_step_with_ever_new_mixes_of_sizes_runs_in_pieces():
+    # A mesh that another step has used is no obstacle.
+    lazyhlo.shard(xp.ones(2), jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:2], ("x",)), jax.P("x")))
     x, counts = data(30, 3), []
     for lengths in np.random.default_rng(0).integers(0, 5, (30, 6)).tolist():
         total = groups(xp, xp.asarray(x), lengths)

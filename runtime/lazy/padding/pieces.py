@@ -17,9 +17,10 @@ from weakref import ref
 from lazyhlo.ir import dtypes
 from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.types import Tensor
-from lazyhlo.runtime.lazy.nodes import MESHES_SEEN, Node, Result
+from lazyhlo.runtime.lazy.nodes import Node, Result
 from lazyhlo.runtime.lazy.padding.buckets import Workload
 from lazyhlo.runtime.lazy.padding.requests import Piece, Request
+from lazyhlo.runtime.lazy.step_mesh import grid_of
 from lazyhlo.runtime.lazy.structure import Structure
 
 # A training step may well have three forms at one place: with a mask, without one, and for a batch of one.
@@ -86,7 +87,9 @@ def pieces_of(request: Request) -> list[tuple[list[ref[Node]], Piece]] | None:
     structure, nodes, settings = request.structure, request.nodes, request.settings
     origins: Any = structure.origins
     # A budget is planned, and a sharding propagated, over a whole step.
-    if request.policy is not Workload.first_bounds or settings.memory_budget is not None or MESHES_SEEN:
+    if request.policy is not Workload.first_bounds or settings.memory_budget is not None:
+        return None
+    if any(grid_of(origin.sharding) for origin in set(origins)):
         return None
     indices = [index for index in range(structure.pending) if not isinstance(origins[index], Result)]
     ops = [origins[index] for index in indices]

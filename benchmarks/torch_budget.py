@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import torch
+from depth import WHOLE
 from memory_budget import resident_bytes
 from torch_workloads import Step, distilgpt2, load_system
 
@@ -68,7 +69,9 @@ def main() -> None:
     with lazyhlo.configure(passes="plain"):
         step()
     print("| allowed, MiB | temporaries, MiB | RSS, MiB | step | compiling |\n|---|---|---|---|---|")
-    show("any", plain := measure(step), plain)
+    # A budget keeps a step in one executable, so its peer is one too.
+    with lazyhlo.configure(passes=WHOLE):
+        show("any", plain := measure(step), plain)
     for allowed in options.temporaries:
         with lazyhlo.configure(memory_budget=plain.kept + allowed * MIB):
             show(allowed, measure(step), plain)

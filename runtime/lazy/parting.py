@@ -12,11 +12,12 @@ from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.cost import Costs
 from lazyhlo.passes.framework.target import TargetDescription
 from lazyhlo.runtime.executable import Executable
+from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
 from lazyhlo.runtime.parts import ExecutableInParts
 from lazyhlo.runtime.room import NEGLIGIBLE_BYTES, has_room, is_rationed
 
 # All from training steps on two CPU cores.
-_SECONDS_TO_CALL, _SECONDS_TO_RECORD, _SECONDS_TO_RUN_AN_OP, _SECONDS_TO_COMPILE_AN_OP = 6e-5, 1e-5, 2e-6, 9e-4
+_SECONDS_TO_CALL, _SECONDS_TO_RECORD, _SECONDS_TO_RUN_AN_OP = 6e-5, 1e-5, 2e-6
 # Each value that passes between parts is a buffer of its own, whose pages the system often has to map again.
 _SECONDS_TO_MAP_A_BYTE = 1.5e-10
 _MOST_SHARE_OF_CALLS = 0.1
@@ -49,4 +50,4 @@ def runs_before_compiling_whole(executable: Executable) -> int | None:
     called = executable.called_parts
     lost = len(called) * _SECONDS_TO_CALL + executable.memory.temp_bytes * _SECONDS_TO_MAP_A_BYTE
     lines = sum(part.stablehlo.count("\n") for part in called)
-    return int(_PATIENCE * lines * _SECONDS_TO_COMPILE_AN_OP / lost)
+    return int(_PATIENCE * seconds_to_compile(0, lines) / lost)

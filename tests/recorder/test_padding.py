@@ -305,6 +305,15 @@ def test_a_size_that_stops_changing_gets_an_exact_executable():
     assert "stopped changing" in lazyhlo.why_recompiled()
 
 
+def test_a_long_loop_gets_the_finer_buckets_that_pay():
+    weights, rooms, before = xp.asarray(data(512, 2048)), [], compiles()
+    for step in range(120):
+        y = xp.asarray(np.ones((260 + step * 7 % 27, 512), np.float32)) @ weights
+        lazyhlo.mark_step()
+        rooms.append(y._node.origin.room.shape[0])
+    assert rooms[1] == 384 and rooms[-1] == 288 and compiles() - before <= 4
+
+
 @pytest.mark.filterwarnings("error")
 def test_sizes_that_each_last_long_draw_no_warning():
     for length in range(5, 17):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
+from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
+
 Bounds = tuple[int, ...]
 Policy = Callable[["Workload", Sequence[int]], Bounds | None]
 _Rounding = Callable[[int], int]
-# The passes and XLA together, on the CPU, for the steps of small transformers.
-_SECONDS_TO_COMPILE_AN_OP, _SECONDS_TO_COMPILE_NOTHING = 1.2e-3, 0.04
 # A part of what recording a step takes anyway. Finding its bucket takes about as long.
 _UNNOTICED_SECONDS_FOR_AN_OP, _UNNOTICED_SECONDS_FOR_A_STEP = 1e-6, 1e-4
 # A bucket is as coarse as this many steps can afford for the price of one more compilation.
@@ -34,6 +34,7 @@ def _at_least(least: int, size: int) -> int:
 
 _ROOMY = [partial(_at_least, least) for least in (1024, 256, 64, 16)]
 _USUAL, _FINE = partial(bucket, per_octave=2), partial(bucket, per_octave=8)
+_COARSE_TO_FINE = [*_ROOMY, *(partial(bucket, per_octave=count) for count in (1, 2, 4, 8))]
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Workload:
 
     @property
     def compile_seconds(self) -> float:
-        return _SECONDS_TO_COMPILE_NOTHING + self.op_count * _SECONDS_TO_COMPILE_AN_OP
+        """Before anything is compiled, it must be taken that no op repeats."""
+        return seconds_to_compile(self.op_count, self.op_count)
 
     def seconds(self, sizes: Sequence[int]) -> float:
         return sum(weight * math.prod([sizes[at] for at in term]) for term, weight in self.terms.items())
@@ -74,9 +76,14 @@ class Workload:
             return covering
         return self._coarsest(values, roomy)
 
-    def tight_bounds(self, values: Sequence[int]) -> Bounds | None:
-        """Those for a step that has wasted a compilation's time in a larger bucket."""
-        return self._coarsest(values, self.unnoticed_seconds)
+    def buckets_that_hold(self, values: Sequence[int]) -> Iterator[tuple[Bounds, Policy]]:
+        """Each with the policy that chooses it, from the coarsest to the first whose padding goes unnoticed."""
+        enough, last = self.seconds(values) + self.unnoticed_seconds, None
+        for rounding in _COARSE_TO_FINE:
+            if last != (last := self._bounds(values, rounding)):
+                yield last, partial(Workload._bounds, rounding=rounding)
+                if self.seconds(last) <= enough:
+                    return
 
     def least_bounds(self, values: Sequence[int]) -> Bounds | None:
         """Those for a step that is short of memory."""

@@ -20,6 +20,7 @@ from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budgets import budget_in_bytes
 from lazyhlo.runtime.errors import AllocationError
 from lazyhlo.runtime.lazy.assembly import MAX_KEPT_BYTES, Boundary
+from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
 from lazyhlo.runtime.lazy.compiled_steps import CompiledStep
 from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.nodes import Blame, Buffer, Node, padded_origin
@@ -76,6 +77,7 @@ class PaddedStep(CompiledStep):
         self.waste = defaultdict[Bounds, float](float)
         """The seconds that it has cost steps, beyond what each tighter bucket would have."""
         super().__init__(structure, boundary, positions, grid, settings)
+        self.compile_seconds = seconds_to_compile(self.workload.op_count, self.executable.stablehlo.count("\n"))
         interface = self.executable.interface
         self.rooms = list(zip(boundary.buffers, interface.parameter_types, strict=False))
         self._results = list(zip(self.origins, interface.result_types, strict=True))

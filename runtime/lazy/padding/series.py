@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from weakref import ref
 
 from lazyhlo.ir.caches import Cache
@@ -59,12 +60,10 @@ class Series:
         work, sizes = step.workload, tuple(values)
         waste = step.seconds - work.seconds(values)
         overhead = work.unnoticed_seconds + step.copied_bytes(request.nodes) / HOST_BYTES_PER_SECOND
-        if self._waste.put(sizes, (self._waste.get(sizes) or 0) + waste + overhead) > work.compile_seconds:
+        if self._waste.put(sizes, (self._waste.get(sizes) or 0) + waste + overhead) > step.compile_seconds:
             return None
-        if waste > work.unnoticed_seconds and (tight := work.tight_bounds(values)):
-            step.waste[tight] += step.seconds - work.seconds(tight)
-            if step.waste[tight] > work.compile_seconds:
-                return Workload.tight_bounds
+        if waste > work.unnoticed_seconds and (tighter := self._tighter_policy(step, values)):
+            return tighter
         if not step.has_room(request.nodes):
             self.is_cramped = True
             return None if work.least_bounds(values) == step.bounds else Workload.least_bounds
@@ -72,12 +71,20 @@ class Series:
         _KEPT.get(step)
         return step
 
+    def _tighter_policy(self, step: PaddedStep, values: Sequence[int]) -> Policy | None:
+        """Count what each bucket would have saved this run, and give the first that has saved its price."""
+        # Each executable also takes memory and stops the program, so the more there are, the more the next must save.
+        price = step.compile_seconds * max(len(self._steps) / 2, 1)
+        for bounds, policy in step.workload.buckets_that_hold(values):
+            step.waste[bounds] += max(step.seconds - step.workload.seconds(bounds), 0)
+            if step.waste[bounds] > price:
+                step.waste.clear()
+                return policy
+        return None
+
     def compile_for(self, request: Request, policy: Policy) -> PaddedStep:
         """A step for a new bucket, ready to run the request. Raise `StaysExact` if there should be none."""
         self.variables = self.variables.including(request.numbers)
-        if policy is Workload.tight_bounds:
-            for step in self.steps:
-                step.waste.clear()
         growing = growing_dimensions(request.structure, request.boundary)
         seeds = [*request.padded_dimensions, *request.own_rows, *growing]
         if not (seeds or (request.piece and request.piece.sizes) or self._is_changing()):

@@ -41,24 +41,29 @@ class GradientProduct(NamedTuple):
 
 
 def has_masked_attention(block: Block) -> bool:
-    """Whether an input with an element for each sequence and key is applied to a batch of products, before any exp."""
+    """Whether an input with an element for each sequence and key is applied to a batch of products before an exp."""
     inputs = [(x, type_.shape) for x in block.args if isinstance(type_ := type_of(x), Tensor)]
     masks: dict[SSAValue, set[tuple[int, int]]] = {
         x: {(shape[0], shape[-1])} for x, shape in inputs if len(shape) > 1 and shape[0] > 1
     }
     scores: dict[SSAValue, tuple[int, int]] = {}
+    masked = set[SSAValue]()
     for op in ops_of(block):
         if isinstance(op, ops.DotGeneralOp) and (batch := len(op.lhs_batching_dimensions)):
             scores[op.result] = math.prod(shape_of(op.result)[:batch]), shape_of(op.result)[-1]
-        elif isinstance(op, FUSIBLE) and not isinstance(op, ops.ExponentialOp):
+        elif isinstance(op, ops.ExponentialOp):
+            if op.operand in masked:
+                return True
+        elif isinstance(op, FUSIBLE):
             met = {each for x in op.operands for each in masks.get(x, ())}
             found = next((scores[x] for x in op.operands if x in scores), None)
             if not found:
                 masks[op.results[0]] = met
-            elif any(found[0] % sequences == 0 and found[1] == keys for sequences, keys in met):
-                return True
-            else:
-                scores[op.results[0]] = found
+                continue
+            scores[op.results[0]] = found
+            fits = any(found[0] % sequences == 0 and found[1] == keys for sequences, keys in met)
+            if fits or not masked.isdisjoint(op.operands):
+                masked.add(op.results[0])
     return False
 
 

@@ -14,7 +14,7 @@ TOKENS = BATCH * LENGTH
 def step(x, w, dy, mask):
     scores = jnp.einsum("bqf,bkf->bqk", x[..., :4], x[..., :4])
     y, backward = jax.vjp(jnp.matmul, x, w)
-    return *backward(dy), y, scores if mask is None else jnp.where(mask[:, None], scores, 0)
+    return *backward(dy), y, jnp.exp(scores if mask is None else jnp.where(mask[:, None], scores, 0))
 
 
 def inputs(live):
@@ -60,6 +60,13 @@ def test_a_model_without_a_mask_for_each_sequence_keeps_its_products():
     *arrays, mask = inputs(0)
     for each in (None, mask[:1]):
         assert "stablehlo.case" not in lazyhlo.compile(lazyhlo.trace(step, *arrays, each)).stablehlo
+
+
+def test_a_mask_that_no_exp_follows_is_dropout():
+    def backward(x, w, dy, mask):
+        return *step(x, w, dy, None), jnp.einsum("bqf,bkf->bqk", dy[..., :4], x[..., :4]) * mask[:, None]
+
+    assert "stablehlo.case" not in lazyhlo.compile(lazyhlo.trace(backward, *inputs(0))).stablehlo
 
 
 def test_a_row_of_zeros_keeps_its_derivative_under_to_jax():

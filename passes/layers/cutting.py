@@ -2,7 +2,7 @@
 
 Each value gets a *level*. What a unit takes from another is one level later. Within an even level a tower's layers run
 from first to last, as in a forward pass, and within an odd one from last to first. A part is a unit's ops of one level.
-A cut goes only through values that XLA would store anyway, and each part repeats the fused ops that it needs.
+A cut goes only through values that XLA would store anyway, and each part repeats the other ops that it needs.
 """
 
 from collections import defaultdict
@@ -14,15 +14,13 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 from lazyhlo.ir import ops
 from lazyhlo.ir.functions import FuncOp
 from lazyhlo.ir.module import copy_op, graph_of
-from lazyhlo.ir.types import Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import append_op, ops_of
 from lazyhlo.passes.analysis.likeness import inputs_of
+from lazyhlo.passes.layers.keeping import Needs, repeated_ops, stored_ops
 from lazyhlo.passes.layers.units import Result, Source, Unit
-from lazyhlo.passes.rewrites.op_kinds import DEAR, FUSIBLE, GENERATING
 
 # An encoder and a decoder, forward, backward and with an update, take about twelve.
 _MOST_LEVELS = 32
-_RELABELLING = (ops.ReshapeOp, ops.TransposeOp)
 _Caller = Callable[[FuncOp, Sequence[SSAValue]], Sequence[SSAValue]]
 
 
@@ -86,26 +84,14 @@ def earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
 def _parts(unit: Unit, earliest: dict[SSAValue, int], due: Sequence[int]) -> list[Part]:
     """`due` has the level at which each of the unit's results is given."""
     graph = graph_of(unit.module)
-    every_op, stored = ops_of(graph.body)[:-1], _stored_ops(graph.body)
-    chained = [x for x, sources in zip(graph.body.args, unit.sources, strict=True) if _is_chained(unit, sources)]
-    forward = min(map(earliest.__getitem__, chained), default=0)
-    needed_at = defaultdict[Any, set[int]](set)
+    stored = stored_ops(graph.body)
+    if unit.copies > 1:
+        weights = {x for x, sources in zip(graph.body.args, unit.sources, strict=True) if _are_inputs(sources)}
+        stored -= repeated_ops(graph.body, stored, _place(unit, earliest, due, stored)[2], weights)
+    members, kept, _ = _place(unit, earliest, due, stored)
     positions = defaultdict[int, list[int]](list)
-    for position, (value, level) in enumerate(zip(graph.returned, due, strict=True)):
-        needed_at[value].add(level)
+    for position, level in enumerate(due):
         positions[level].append(position)
-    members, kept = defaultdict[int, list[Any]](list), defaultdict[int, list[SSAValue]](list)
-    for op in reversed(every_op):
-        levels = {level for value in op.results for level in needed_at[value]}
-        if levels and op in stored:
-            # What the forward pass could compute waits until it is needed. Later work runs at once, to free its inputs.
-            home = min(levels) if earliest[op.results[0]] <= forward else earliest[op.results[0]]
-            kept[home] += [value for value in op.results if needed_at[value] - {home}]
-            levels = {home}
-        for level in levels:
-            members[level].append(op)
-        for value in inputs_of(op):
-            needed_at[value] |= levels
     parts: list[Part] = []
     for level in sorted({*members, *positions}):
         outputs = [graph.returned[position] for position in positions[level]]
@@ -116,25 +102,37 @@ def _parts(unit: Unit, earliest: dict[SSAValue, int], due: Sequence[int]) -> lis
     return parts
 
 
+def _place(
+    unit: Unit, earliest: dict[SSAValue, int], due: Sequence[int], stored: set[Any]
+) -> tuple[dict[int, list[Any]], dict[int, list[SSAValue]], Needs]:
+    """Each level's ops and the values that it keeps for others, both from last to first, and where each is needed."""
+    graph = graph_of(unit.module)
+    chained = [x for x, sources in zip(graph.body.args, unit.sources, strict=True) if _is_chained(unit, sources)]
+    forward = min(map(earliest.__getitem__, chained), default=0)
+    needed_at = defaultdict[SSAValue, set[int]](set)
+    for value, level in zip(graph.returned, due, strict=True):
+        needed_at[value].add(level)
+    members, kept = defaultdict[int, list[Any]](list), defaultdict[int, list[SSAValue]](list)
+    for op in reversed(ops_of(graph.body)[:-1]):
+        levels = {level for value in op.results for level in needed_at[value]}
+        if levels and op in stored:
+            # What the forward pass could compute waits until it is needed. Later work runs at once, to free its inputs.
+            home = min(levels) if earliest[op.results[0]] <= forward else earliest[op.results[0]]
+            kept[home] += [value for value in op.results if needed_at[value] - {home}]
+            levels = {home}
+        for level in levels:
+            members[level].append(op)
+        for value in inputs_of(op):
+            needed_at[value] |= levels
+    return members, kept, needed_at
+
+
+def _are_inputs(sources: Sequence[Source]) -> bool:
+    return all(isinstance(source, BlockArgument) for source in sources)
+
+
 def _is_chained(unit: Unit, sources: Sequence[Source]) -> bool:
     return any(isinstance(source, Result) and source.unit is unit for source in sources)
-
-
-def _stored_ops(block: Block) -> set[Any]:
-    """The ops whose results XLA would write to memory. A relabelled value is stored as the value itself."""
-    stored, is_read_whole = set(), set[SSAValue]()
-    for op in reversed(ops_of(block)):
-        if not all(isinstance(type_of(value), Tensor) for value in op.results):
-            continue
-        if not isinstance(op, FUSIBLE) or isinstance(op, ops.MaterializeOp):
-            stored.add(op)
-            is_read_whole.update(inputs_of(op))
-        elif isinstance(op, _RELABELLING):
-            if op.result in is_read_whole:
-                is_read_whole.add(op.operand)
-        elif not isinstance(op, GENERATING) and (op.result in is_read_whole or isinstance(op, DEAR)):
-            stored.add(op)
-    return stored
 
 
 def _function(name: str, members: list[Any], outputs: list[SSAValue]) -> tuple[FuncOp, list[SSAValue]]:

@@ -130,6 +130,29 @@ def test_what_is_compiled_does_not_grow_with_depth():
     assert deep.memory.temp_bytes > 3 * shallow.memory.temp_bytes
 
 
+def kept_by_a_layer(activation):
+    """How many values of the hidden size a layer's forward part gives."""
+    loss = training(lambda w, x: tower(w, x, lambda x, up, down: x + activation(x @ up) @ down))
+    called = compiled_and_checked(loss, layers()).called_parts
+    forward = next(part for part in called if called.count(part) > 1)
+    return sum(type_.size == 3 * 6 for type_ in forward.interface.result_types)
+
+
+def test_what_is_quick_to_make_again_is_not_kept():
+    assert kept_by_a_layer(jax.nn.silu) == 1
+
+
+def test_what_is_slow_to_make_again_is_kept():
+    assert kept_by_a_layer(lambda h: h * jnp.sin(h)) == 2
+
+
+def test_what_is_compared_with_its_maximum_is_kept():
+    def shifted(h):
+        return (y := h * 1.7 + h * h) - y.max(-1, keepdims=True)
+
+    assert kept_by_a_layer(shifted) == 2
+
+
 def test_no_more_calls_are_made_than_allowed():
     graph = lazyhlo.trace(training(tower), layers(), normal(3, WIDTH))
     assert "lazy.apart" in str(apply_passes(graph, "optimize{calls=17}"))

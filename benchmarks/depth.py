@@ -1,19 +1,21 @@
 """How a cold start grows with a model's depth and a sequence's length, beside eager PyTorch and Inductor.
 
-    python benchmarks/depth.py [--systems SYSTEM ...] [--width N] [--batch N] [--tokens N] [MODEL ...]
+    python benchmarks/depth.py [--systems SYSTEM ...] [--width N] [--batch N] [--tokens N] [--runs N] [MODEL ...]
 
-Each figure is from a new process with empty caches. A cold start is the first two training steps with AdamW, and its
-overhead is what they take beyond two warm steps. The system `whole` is lazyhlo with one executable for all layers.
+Each run is a new process with empty caches, and the two depths take turns. A cold start is the first two training steps
+with AdamW, and its overhead is what they take beyond two warm steps. Each figure is the median of the runs.
+The system `whole` is lazyhlo with one executable for all layers.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 SYSTEMS = ("eager", "inductor", "whole", "lazyhlo")
@@ -67,7 +69,7 @@ def work(system: str, name: str, *sizes: int) -> dict[str, float]:
         device = lazyhlo.torch.device()
     loss_of = torch.compile(loss_of) if system == "inductor" else loss_of
     optimizer, seconds = torch.optim.AdamW(model.to(device).parameters(), 1e-4), []
-    for _ in range(7):
+    for _ in range(5):
         start = time.perf_counter()
         loss = loss_of(batch.to(device))
         loss.backward()
@@ -91,6 +93,10 @@ def measure(*words: object) -> dict[str, float]:
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
+def medians(runs: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(SIZES)} (default: all)")
@@ -98,6 +104,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=384, help="a transformer's, a multiple of 12 (default: 384)")
     parser.add_argument("--batch", type=int, default=8, help="the sequences in a batch (default: 8)")
     parser.add_argument("--tokens", type=int, default=128, help="the length of a transformer's (default: 128)")
+    parser.add_argument("--runs", type=int, default=3, help="of each system at each depth (default: 3)")
     parser.add_argument("--worker", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -109,7 +116,8 @@ def main() -> None:
     for name in options.models or SIZES:
         for system in options.systems:
             sizes = options.batch, options.tokens, options.width
-            small, large = (measure(system, name, size, *sizes) for size in SIZES[name])
+            runs = [[measure(system, name, size, *sizes) for size in SIZES[name]] for _ in range(options.runs)]
+            small, large = map(medians, zip(*runs, strict=True))
             cells = [name, "{}, {}".format(*SIZES[name]), system]
             for figure in ("cold", "overhead"):
                 is_noise = system == "eager" and figure == "overhead"

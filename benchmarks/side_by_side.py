@@ -13,6 +13,7 @@ from typing import Any
 
 Work = Callable[[], Any]
 ROUNDS = 10
+_PEER_SETTINGS = {"PJRT_DEVICE": "CPU", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
 def options(description: str | None) -> argparse.Namespace:
@@ -51,12 +52,27 @@ def in_process(python: str | None, seconds: float, *arguments: object) -> Any:
         return None
     command = [python, sys.argv[0], f"--seconds={seconds}", "--worker", *map(str, arguments)]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PJRT_DEVICE": "CPU"})
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | _PEER_SETTINGS)
     except OSError as error:
         sys.exit(f"cannot run {python}: {error.strerror}")
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed: {done.stderr.strip().rpartition(os.linesep)[2]}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def start_worker(command: Sequence[str], **settings: str) -> subprocess.Popen[str]:
+    """A process that prints a line of JSON when it is ready, and another for each line that it reads."""
+    environment = os.environ | _PEER_SETTINGS | settings
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+
+
+def answer(worker: subprocess.Popen[str], request: str = "") -> dict[str, Any]:
+    assert worker.stdin and worker.stdout
+    print(request, end="", file=worker.stdin, flush=True)
+    for line in worker.stdout:
+        if line.startswith("{"):
+            return dict(json.loads(line))
+    sys.exit(f"{worker.args!r} failed")
 
 
 def print_table(title: str, unit: str, figures: Mapping[str, float | None], ours: Sequence[str]) -> None:

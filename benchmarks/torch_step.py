@@ -7,13 +7,11 @@ PYTHON is an interpreter that has torch_xla and transformers. Without it that pe
 
 import argparse
 import contextlib
-import json
-import os
 import statistics
-import subprocess
 import sys
 from pathlib import Path
-from subprocess import PIPE
+
+from side_by_side import answer, start_worker
 
 WORKER = Path(__file__).with_name("torch_workloads.py")
 SYSTEMS = {
@@ -25,20 +23,6 @@ SYSTEMS = {
 }
 WORKLOADS = ["mlp-64", "mlp-1024", "distilgpt2", "resnet-50"]
 ROUNDS = 10
-ENVIRONMENT = os.environ | {
-    "PJRT_DEVICE": "CPU",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-}
-
-
-def answer(worker: subprocess.Popen[str], request: str = "") -> dict[str, float]:
-    assert worker.stdin and worker.stdout
-    print(request, end="", file=worker.stdin, flush=True)
-    for line in worker.stdout:
-        if line.startswith("{"):
-            return dict(json.loads(line))
-    sys.exit(f"{worker.args!r} failed")
 
 
 def measure(pythons: dict[str, str], workload: str, seconds: float) -> dict[str, dict[str, float]]:
@@ -47,10 +31,7 @@ def measure(pythons: dict[str, str], workload: str, seconds: float) -> dict[str,
     times: dict[str, list[float]] = {system: [] for system in pythons}
     with contextlib.ExitStack() as running:
         for system, python in pythons.items():
-            worker = subprocess.Popen(
-                [python, str(WORKER), system, workload], stdin=PIPE, stdout=PIPE, text=True, env=ENVIRONMENT
-            )
-            workers[system] = running.enter_context(worker)
+            worker = workers[system] = running.enter_context(start_worker([python, str(WORKER), system, workload]))
             rows[system] = answer(worker)
         for _ in range(ROUNDS):
             for system, worker in workers.items():

@@ -29,6 +29,7 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir.sizes import parse_size
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.heap import release_free_memory
+from lazyhlo.runtime.serializing import deserialize, serialize
 from lazyhlo.runtime.targets import as_target
 
 CLASSES = 64
@@ -97,7 +98,7 @@ def lowered_step(name: str, checkpointed: bool) -> tuple[Any, int]:
 
 def measure(executable: Any, types: Sequence[Any], state: int, steps: int) -> tuple[float, int]:
     is_ours = isinstance(executable, Executable)
-    saved = executable.serialize() if is_ours else serialize_executable.serialize(executable)
+    saved = serialize(executable) if is_ours else serialize_executable.serialize(executable)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job")
         path.write_bytes(pickle.dumps((saved, types, state, steps)))
@@ -109,7 +110,7 @@ def measure(executable: Any, types: Sequence[Any], state: int, steps: int) -> tu
 def work(path: Path) -> None:
     saved, types, state, steps = pickle.loads(path.read_bytes())
     if isinstance(saved, bytes):
-        step: Any = Executable.deserialize(saved, as_target("cpu"))
+        step: Any = deserialize(saved, as_target("cpu"))
         # The first call would ask for the compiler's figures, which takes megabytes that are not the step's.
         assert step.memory.peak_bytes
     else:

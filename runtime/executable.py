@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from itertools import compress, count, filterfalse
@@ -21,12 +20,11 @@ from lazyhlo.ir import dtypes
 from lazyhlo.ir.errors import Error, plural
 from lazyhlo.ir.module import notebook
 from lazyhlo.ir.types import Tensor
-from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.runtime import jax_adapter
-from lazyhlo.runtime.allocator import keep_heap_within
 from lazyhlo.runtime.arguments import admit, check_alive, move
 from lazyhlo.runtime.assertions import ASSERTION_TYPE, check_assertions
 from lazyhlo.runtime.forks import use_xla
+from lazyhlo.runtime.heap import keep_heap_within
 from lazyhlo.runtime.huge_pages import HugePages
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.room import require_room, run_error, wait_for
@@ -75,12 +73,13 @@ class Executable:
     plan: Any = None
     """What was done to meet a memory budget, if anything was."""
     keepalives: Sequence[object] = ()
+    _has_run = False
 
     def __init__(self, compiled: Any, stablehlo: str, interface: Interface, target: Target) -> None:
         self.stablehlo = stablehlo
         self.interface = interface
         self.target = target
-        self._compiled = compiled
+        self.compiled = compiled
         self._donors = [index for index, port in enumerate(interface.parameters) if port.alias is not None]
         if target.is_compile_only:
             return
@@ -122,7 +121,7 @@ class Executable:
 
     @cached_property
     def memory(self) -> Memory:
-        stats = self._compiled.get_compiled_memory_stats()
+        stats = self.compiled.get_compiled_memory_stats()
         return Memory(*(getattr(stats, field.name.replace("_bytes", "_size_in_bytes")) for field in fields(Memory)))
 
     @cached_property
@@ -132,11 +131,8 @@ class Executable:
 
     @cached_property
     def huge_pages(self) -> HugePages:
-        """The first run asks for this, which is also when the heap is made to keep within a budget."""
         if not self._local_cpus():
             return HugePages(())
-        if self.plan:
-            keep_heap_within(self.plan.budget, self.memory.peak_bytes, self.stablehlo)
         aliased = {self.interface.parameters[index].alias for index in self._donors}
         results = [
             math.prod(sharding.shard_shape(type_.shape)) * dtypes.NUMPY[type_.dtype].itemsize
@@ -146,6 +142,13 @@ class Executable:
             if index not in aliased
         ]
         return HugePages([self.memory.temp_bytes, *results] * self._local_cpus())
+
+    def prepare_memory(self, arguments: Sequence[Any]) -> None:
+        """Call this just before a run. The first one makes the heap keep within the budget, if there is one."""
+        if self.plan and not self._has_run and self._local_cpus():
+            keep_heap_within(self.plan.budget, self.memory.peak_bytes, self.stablehlo)
+        self._has_run = True
+        self.huge_pages.request(arguments)
 
     def _local_cpus(self) -> int:
         devices = self.target.first(self.interface.device_count) if self.target.platform == "cpu" else ()
@@ -163,12 +166,12 @@ class Executable:
     @cached_property
     def flops(self) -> int:
         """XLA's count of the program's flops, in which the body of a loop counts once."""
-        return max(0, int((self._compiled.cost_analysis() or {}).get("flops", 0)))
+        return max(0, int((self.compiled.cost_analysis() or {}).get("flops", 0)))
 
     @property
     def hlo(self) -> str:
         """The program after XLA's own optimisations, as HLO text."""
-        return "\n".join(module.to_string() for module in self._compiled.hlo_modules())
+        return "\n".join(module.to_string() for module in self.compiled.hlo_modules())
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
         buffers = self.admit(arrays)
@@ -231,40 +234,11 @@ class Executable:
 
     def run_unchecked(self, buffers: Sequence[Any]) -> list[Any]:
         """Start the program on buffers that are known to have its parameters' types, spaces and shardings."""
-        self.huge_pages.request(buffers)
+        self.prepare_memory(buffers)
         try:
             return self.launch(buffers).consume_with_handlers(self.result_handlers)  # type: ignore[no-any-return]
         except (RuntimeError, ValueError) as error:
             raise run_error("the program failed to run", error) from None
-
-    def serialize(self) -> bytes:
-        """The executable as bytes, which only the same lazyhlo and jaxlib on the same kind of machine can read back."""
-        plan = self.plan and vars(self.plan)
-        header = json.dumps({"stablehlo": self.stablehlo, "interface": self.interface.to_json(), "plan": plan})
-        try:
-            return header.encode() + b"\n" + jax_adapter.serialize_executable(self._compiled)
-        except RuntimeError as error:
-            raise Error(f"this executable cannot be serialised: {error}") from None
-
-    @staticmethod
-    def deserialize(data: bytes, target: Target, callbacks: Sequence[Callable[..., Any]] = ()) -> Executable:
-        """Load what `serialize` gave.
-
-        The caller must have checked that `data` is whole and its own: XLA runs what it finds there.
-        """
-        header_text, _, compiled_bytes = data.partition(b"\n")
-        header = json.loads(header_text)
-        interface = Interface.from_json(header["interface"])
-        devices = target.first(interface.device_count)
-        options = jax_adapter.compile_options(devices, interface.tupled, interface.free_results(), {})
-        jax_adapter.load_solvers(header["stablehlo"])
-        try:
-            compiled = jax_adapter.deserialize_executable(compiled_bytes, devices, options, callbacks)
-        except RuntimeError as error:
-            raise Error(f"this executable cannot be loaded: {error}") from None
-        executable = Executable(compiled, header["stablehlo"], interface, target)
-        executable.plan = header["plan"] and PlanReport.from_fields(header["plan"])
-        return executable
 
     def _repr_html_(self) -> str:
         return notebook().executable_html(repr(self), self.memory.to_json(), self.graph, self.hlo)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from lazyhlo.ir.functions import FunctionOp, GraphOp
+from lazyhlo.ir.functions import GraphOp
 from lazyhlo.ir.module import Module, copy_op, functions_of, graph_of, symbols_used
 from lazyhlo.ir.signature import Port
 from lazyhlo.ir.xdsl_adapter import ops_of
@@ -22,10 +19,6 @@ from lazyhlo.runtime.executable import Executable, Memory
 from lazyhlo.runtime.huge_pages import HugePages
 from lazyhlo.runtime.interface import Interface
 from lazyhlo.runtime.room import wait_for
-from lazyhlo.runtime.targets import Target
-
-_MARK = b"parts "
-_wait = methodcaller("block_until_ready")
 
 
 class Call(NamedTuple):
@@ -51,11 +44,14 @@ def separate(module: ModuleOp) -> tuple[list[Module], list[Call], list[int]]:
         uses = Counter(op.operands)
         allowed = [x in aliased and last_reader[x] is op and uses[x] == 1 for x in op.operands]
         donors[op.attrs.callee] = [*map(min, donors.get(op.attrs.callee, allowed), allowed)]
+    # Each part gets all functions that any one needs, and leaves the rest to `dce`.
+    needed = {name for function in functions.values() if function is not graph for name in symbols_used(function)}
+    helpers = [function for name, function in functions.items() if name in needed]
     parts = []
     for name, donatable in donors.items():
-        part = GraphOp.build(name, copy_op(functions[name], {}).regions[0].detach_block(0))
+        part = GraphOp.build(graph.sym_name, copy_op(functions[name], {}).regions[0].detach_block(0))
         part.update_signature(parameters=tuple(map(Port, donatable)), sync="step", tupled=graph.signature.tupled)
-        parts.append(Module.of([part, *(copy_op(helper, {}) for helper in _helpers(name, functions))]))
+        parts.append(Module.of([part, *(copy_op(helper, {}) for helper in helpers)]))
     part_of = {name: number for number, name in enumerate(donors)}
     calls = [
         Call(
@@ -68,18 +64,7 @@ def separate(module: ModuleOp) -> tuple[list[Module], list[Call], list[int]]:
     return parts, calls, [numbers[value] for value in graph.returned]
 
 
-def _helpers(name: str, functions: Mapping[str, FunctionOp]) -> list[FunctionOp]:
-    """The functions that this one needs, which may be parts themselves."""
-    found: set[str] = set()
-    pending = [name]
-    while pending:
-        new = {used for used in symbols_used(functions[pending.pop()]) if used in functions} - found
-        found |= new
-        pending += new
-    return [functions[used] for used in sorted(found)]
-
-
-class _Schedule(NamedTuple):
+class Schedule(NamedTuple):
     parts: Sequence[Executable]
     calls: Sequence[Call]
     results: Sequence[int]
@@ -91,7 +76,7 @@ class _Schedule(NamedTuple):
 class _Run:
     """Stands in for what XLA gives for a launch. The parts start when the results are asked for."""
 
-    def __init__(self, schedule: _Schedule, arguments: Sequence[Any]) -> None:
+    def __init__(self, schedule: Schedule, arguments: Sequence[Any]) -> None:
         self.schedule, self.values = schedule, list(arguments)
         self.launched: list[Any] = []
         self.given: list[Sequence[Any]] = []
@@ -129,26 +114,22 @@ class _Run:
                 values[operand] = None
             launched[number], given[number], self.done = None, (), number + 1
 
-    def consume_token(self) -> _Run:
-        return self
-
-    def block_until_ready(self) -> None:
-        for number in self.schedule.results:
-            _wait(self.values[number])
+    def consume_token(self) -> None:
+        """Parts have no effects, so there is nothing to wait for but their results."""
 
 
 class ExecutableInParts(Executable):
-    _compiled: _Schedule
+    compiled: Schedule
 
     def __init__(
         self, parts: Sequence[Executable], calls: Sequence[Call], results: Sequence[int], interface: Interface
     ) -> None:
         text = "\n".join(part.stablehlo for part in parts)
-        super().__init__(_Schedule(parts, calls, results), text, interface, parts[0].target)
+        super().__init__(Schedule(parts, calls, results), text, interface, parts[0].target)
 
     @property
     def called_parts(self) -> list[Executable]:
-        return [self._compiled.parts[call.part] for call in self._compiled.calls]
+        return [self.compiled.parts[call.part] for call in self.compiled.calls]
 
     @property
     def last_results(self) -> Sequence[int]:
@@ -169,7 +150,7 @@ class ExecutableInParts(Executable):
     @cached_property
     def memory(self) -> Memory:
         """The temporaries are the most that a part needs, together with what earlier parts have left for later ones."""
-        parts, calls, _ = self._compiled
+        parts, calls, _ = self.compiled
         sizes = [type_.nbytes for type_ in self.interface.parameter_types]
         arguments, outputs = sum(sizes), sum(type_.nbytes for type_ in self.interface.result_types)
         # The caller keeps its arguments, so only the results of calls are freed.
@@ -193,21 +174,4 @@ class ExecutableInParts(Executable):
 
     @property
     def hlo(self) -> str:
-        return "\n".join(part.hlo for part in self._compiled.parts)
-
-    def serialize(self) -> bytes:
-        parts, calls, results = self._compiled
-        contents = [part.serialize() for part in parts]
-        header = [self.interface.to_json(), calls, results, [*map(len, contents)]]
-        return b"".join([_MARK, json.dumps(header).encode(), b"\n", *contents])
-
-
-def deserialize(data: bytes, target: Target, callbacks: Sequence[Callable[..., Any]]) -> Executable:
-    """Load what an executable's `serialize` gave, whether it is in parts or not."""
-    if not data.startswith(_MARK):
-        return Executable.deserialize(data, target, callbacks)
-    header, _, contents = data.removeprefix(_MARK).partition(b"\n")
-    interface, calls, results, sizes = json.loads(header)
-    bounds = pairwise(accumulate(sizes, initial=0))
-    parts = [Executable.deserialize(contents[start:stop], target, callbacks) for start, stop in bounds]
-    return ExecutableInParts(parts, [Call(*call) for call in calls], results, Interface.from_json(interface))
+        return "\n".join(part.hlo for part in self.compiled.parts)

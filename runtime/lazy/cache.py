@@ -21,7 +21,6 @@ from lazyhlo import ir, lowering, passes, runtime
 from lazyhlo.ir.caches import Cache, memoised
 from lazyhlo.ir.errors import Error
 from lazyhlo.ir.partitioning import partition_count
-from lazyhlo.passes.fit_memory import FitMemory
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
 from lazyhlo.passes.optimize import with_calls
@@ -35,7 +34,7 @@ from lazyhlo.runtime.lazy.callbacks import Callbacks
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.replays import Replay, ReplayRecorder, digest_of, outside_spans
-from lazyhlo.runtime.parts import deserialize
+from lazyhlo.runtime.serializing import deserialize, serialize
 from lazyhlo.runtime.targets import Target
 
 
@@ -66,9 +65,7 @@ def executable_for(
     """
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
-    # The planner and outside passes need the whole graph.
-    needs_all = settings.memory_budget is not None or any(isinstance(pass_, FitMemory) for pass_ in passes)
-    if calls and not (needs_all or early.indices or late.indices):
+    if calls:
         passes = with_calls(passes, calls)
     done = max(early.indices, default=-1) + 1
     budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
@@ -117,7 +114,7 @@ def executable_for(
         if folder:
             # jaxlib cannot serialise every executable. Such a one is compiled again by the next process.
             with contextlib.suppress(Error):
-                disk_cache.store(folder, name, executable.serialize(), settings.cache_dir_size)
+                disk_cache.store(folder, name, serialize(executable), settings.cache_dir_size)
     else:
         TOTALS["cache_hits"] += 1
     _EXECUTABLES.limit = settings.cache_size

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -54,7 +53,6 @@ _MARGIN_BYTES = 96 * 2**20
 
 class CompiledStep:
     bounds: tuple[int, ...] = ()
-    may_be_in_parts = True
 
     def __init__(
         self,
@@ -66,25 +64,16 @@ class CompiledStep:
         why_exact: str | None = None,
     ) -> None:
         self.structure, self.boundary, self.positions = structure, boundary, positions
-        self.settings = settings
-        target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
-        with paused_gc():
-            # The graph is dropped before the collector runs again, so that it is scanned once and not three times.
-            cached, is_new = self._find_executable(grid, target)
-        self.replays = cached.replays
-        digests, jax_settings = [replay.digest for replay in self.replays], jax_adapter.compile_settings()
-        self.runs_in_parts = runs_before_compiling_whole(cached.executable) if self.may_be_in_parts else None
-        conditions = digests, jax_settings, target, self.bounds, why_exact, self.may_be_in_parts
-        sketch = recompiles.Sketch(structure, boundary, positions, settings, *conditions)
-        recompiles.note(sketch, is_new)
+        self.settings, self.grid, self.why_exact = settings, grid, why_exact
+        self.target = target = _target_of_mesh(grid, settings) if grid else settings.target_in_force
+        cached = self._compile(may_be_in_parts=True)
         self.executable = executable = cached.executable
-        self.running = cached.callbacks.running
+        self.replays = cached.replays
         self.vectors: list[ScalarVector] = []
         if target.is_compile_only:
             return
         origins: Sequence[Any] = structure.origins
         self.buffers, self.results = picker(boundary.buffers), picker(boundary.results)
-        self.last_results = picker([boundary.results[index] for index in executable.last_results])
         wanted = executable.parameter_shardings
         self.moves = [
             (parameter, wanted[parameter])
@@ -108,17 +97,38 @@ class CompiledStep:
         """The inputs whose buffers may have other padding than the executable wants, with the type that it wants."""
         shardings = familiar_shardings(executable.result_shardings, boundary.result_types, origins, grid)
         self.origins = [buffer_origin(*pair, True) for pair in zip(boundary.result_types, shardings, strict=True)]
-        self.donated = {index for index, port in enumerate(executable.interface.parameters) if port.alias is not None}
         self.effects = [index for index in structure.order if origins[index].has_effects]
-        # A parameter that is moved is copied on the way, so its node keeps its buffer.
-        self.consumed = self.donated.difference(parameter for parameter, _ in self.moves)
         self.borrowed = [parameter for parameter, index in enumerate(boundary.buffers) if not origins[index].owned]
-        self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
         self.gpus = bounded_gpus(target.first(executable.interface.device_count))
         self.gpu_bytes = executable.memory.peak_bytes - executable.memory.argument_bytes
+        self.runs_in_parts = runs_before_compiling_whole(executable)
+        self._run_on(cached)
 
-    def _find_executable(self, grid: Grid | None, target: Target) -> tuple[CachedExecutable, bool]:
+    def _run_on(self, cached: CachedExecutable) -> None:
+        """Take this executable for the runs to come, and all in which a step's parts differ from its whole."""
+        executable = cached.executable
+        last_results = picker([self.boundary.results[index] for index in executable.last_results])
+        donated = {index for index, port in enumerate(executable.interface.parameters) if port.alias is not None}
+        # A parameter that is moved is copied on the way, so its node keeps its buffer.
+        consumed = donated.difference(parameter for parameter, _ in self.moves)
+        self.aliased_bytes = executable.memory.alias_bytes + executable.memory.host_alias_bytes
+        # Ctrl-C cannot come between plain assignments.
+        self.executable, self.running = executable, cached.callbacks.running
+        self.last_results, self.donated, self.consumed = last_results, donated, consumed
+
+    def _compile(self, may_be_in_parts: bool) -> CachedExecutable:
+        with paused_gc():
+            # The graph is dropped before the collector runs again, so that it is scanned once and not three times.
+            cached, is_new = self._find_executable(may_be_in_parts)
+        digests, jax_settings = [replay.digest for replay in cached.replays], jax_adapter.compile_settings()
+        conditions = digests, jax_settings, self.target, self.bounds, self.why_exact, may_be_in_parts
+        sketch = recompiles.Sketch(self.structure, self.boundary, self.positions, self.settings, *conditions)
+        recompiles.note(sketch, is_new)
+        return cached
+
+    def _find_executable(self, may_be_in_parts: bool) -> tuple[CachedExecutable, bool]:
         structure, boundary, settings = self.structure, self.boundary, self.settings
+        grid, target = self.grid, self.target
         module, splicer = assemble(structure, boundary, self.positions, grid, target.platform)
         callbacks = splicer.callbacks
         self.callers = [node for node, _ in callbacks]
@@ -131,8 +141,7 @@ class CompiledStep:
         functions = [function for _, function in callbacks]
         first = self.prepare(module, splicer, settings)
         recorded = _port_types(Interface.of(module))
-        may_be_cut = self.may_be_in_parts and not grid
-        calls = affordable_calls(module, structure.pending, target.description) if may_be_cut else 0
+        calls = affordable_calls(module, structure.pending, target, settings) if may_be_in_parts and not grid else 0
         cached, is_new = executable_for(module, functions, keepalives, target, settings, first, calls)
         if not first and _port_types(cached.executable.interface) != recorded:
             way = "keep their types, or run the passes on a graph from lazyhlo.trace"
@@ -176,27 +185,19 @@ class CompiledStep:
         if self.gpus:
             require_gpu_room("the step", self.gpu_bytes, self.gpus, arguments)
         is_contested = require_room("the step", executable.new_bytes)
-        executable.huge_pages.request(arguments)
+        executable.prepare_memory(arguments)
         if is_contested or self.precautions or executable.fallible_calls:
             last = self._run_watched(nodes, arguments, blame)
         else:
             last = self._launch(executable.launch, arguments, partial(self._finish, nodes, [], None))
         if self.runs_in_parts is not None:
-            self._count_run_in_parts(self.runs_in_parts - 1)
+            self.runs_in_parts -= 1
+            if self.runs_in_parts <= 0:
+                # The parts go on serving if this fails or is interrupted.
+                self.runs_in_parts, self.why_exact = None, None
+                with suppress(Error):
+                    self._run_on(self._compile(may_be_in_parts=False))
         return last
-
-    def _count_run_in_parts(self, left: int) -> None:
-        self.runs_in_parts = left if left > 0 else None
-        if left <= 0:
-            # On a copy, so that the parts go on serving if this fails or is interrupted.
-            whole = copy(self)
-            whole.may_be_in_parts = False
-            with suppress(Error):
-                whole.compile_again()
-                vars(self).update(vars(whole))
-
-    def compile_again(self) -> None:
-        CompiledStep.__init__(self, self.structure, self.boundary, self.positions, None, self.settings)
 
     def _fetch(self, parameter: int, node: Node, sharding: Any) -> Any:
         """The buffer of a node that is not where the executable wants it. Later steps need not copy it again."""
@@ -243,8 +244,7 @@ class CompiledStep:
         if report is not None:
             if len(kept) == 1:
                 kept.extend(map(_token_of, (launched,)))
-            kept[1].block_until_ready()
-            jax.block_until_ready(kept[0])
+            jax.block_until_ready(kept)
             if spoilt := self._spoilt(report):
                 updates = [
                     each for index, each in zip(self.boundary.results, updates, strict=True) if index not in spoilt

@@ -10,11 +10,14 @@ from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.cost import Costs
-from lazyhlo.passes.framework.target import TargetDescription
+from lazyhlo.passes.fit_memory import FitMemory
+from lazyhlo.passes.layers.towers import LEAST_LAYERS
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
+from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.parts import ExecutableInParts
 from lazyhlo.runtime.room import NEGLIGIBLE_BYTES, has_room, is_rationed
+from lazyhlo.runtime.targets import Target
 
 # All from training steps on two CPU cores.
 _SECONDS_TO_CALL, _SECONDS_TO_RECORD, _SECONDS_TO_RUN_AN_OP = 6e-5, 1e-5, 2e-6
@@ -23,16 +26,20 @@ _SECONDS_TO_MAP_A_BYTE = 1.5e-10
 _MOST_SHARE_OF_CALLS = 0.1
 # The loss is often less than the estimate, and a compilation stops the program.
 _PATIENCE = 4
-# No tower has fewer, so a short step is spared the search.
-_LEAST_CALLS = 8
+# Six layers, what comes before them and what comes after. A step that can afford fewer is spared the search.
+_LEAST_CALLS = LEAST_LAYERS + 2
 
 
-def affordable_calls(module: ModuleOp, nodes: int, target: TargetDescription) -> int:
+def affordable_calls(module: ModuleOp, nodes: int, target: Target, settings: Settings) -> int:
     """Into how many calls a step of so many recorded nodes may be cut. Starting them must add little to its time."""
+    # The planner and outside passes need the whole graph.
+    is_planned = settings.memory_budget is not None or any(type(each) is FitMemory for each in settings.pipeline.passes)
+    if target.platform != "cpu" or is_planned or settings.has_outside_pass:
+        return 0
     every_op, costs = ops_of(graph_of(module).body), Costs(module)
     products = [op for op in every_op if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp | ops.CallOp)]
-    flops = sum(map(costs.of_op, products))
-    seconds = flops / target.flops_per_second + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
+    arithmetic = sum(map(costs.of_op, products)) / target.description.flops_per_second
+    seconds = arithmetic + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
     calls = int(_MOST_SHARE_OF_CALLS * seconds / _SECONDS_TO_CALL)
     return calls if calls >= _LEAST_CALLS and _has_room_to_spare(products) else 0
 

@@ -11,6 +11,7 @@ from programs import after, bits, in_new_process, many_parameters
 
 import lazyhlo
 from lazyhlo.ir import dtypes
+from lazyhlo.runtime.serializing import deserialize, serialize
 
 ADD = "lazy.graph @main(%a: tensor<4xf32>, %b: tensor<4xf32>) {\n%s = lazy.add %a, %b\nlazy.return %s\n}"
 ONES = np.ones(4, np.float32)
@@ -188,7 +189,7 @@ def test_a_result_is_created_in_its_space(space, passes):
         executable = lazyhlo.compile(lazyhlo.parse(text), passes=passes)
         (result,) = executable(ONES, ONES)
         assert result.sharding.memory_kind == space and np.asarray(result).tolist() == [2] * 4
-        assert executable._compiled.get_output_memory_kinds() == [[space]]
+        assert executable.compiled.get_output_memory_kinds() == [[space]]
 
 
 def test_an_argument_in_the_wrong_space_is_moved():
@@ -233,7 +234,7 @@ def test_a_huge_tensor_compiles_or_is_refused_but_never_crashes():
 
 def test_a_serialised_executable_reads_back():
     executable = lazyhlo.compile(after("tuplify-params{threshold=0}", ADD), donate=[0])
-    again = lazyhlo.Executable.deserialize(executable.serialize(), executable.target)
+    again = deserialize(serialize(executable), executable.target)
     assert (again.interface, again.memory) == (executable.interface, executable.memory)
     assert again(ONES, ONES)[0].tolist() == [2] * 4
 

@@ -204,6 +204,19 @@ def test_a_step_that_has_run_often_is_compiled_whole(lengths, monkeypatch):
     assert "in parts" in lazyhlo.why_recompiled()
 
 
+def test_the_parts_go_on_serving_if_the_whole_does_not_compile(monkeypatch):
+    def refuse(*arguments):
+        if not arguments[-1]:
+            raise lazyhlo.Error("no whole step")
+        return real(*arguments)
+
+    real = compiled_steps.executable_for
+    monkeypatch.setattr(compiled_steps, "executable_for", refuse)
+    monkeypatch.setattr(compiled_steps, "runs_before_compiling_whole", lambda _: 2)
+    run_beside_numpy([3] * 4)
+    assert isinstance(last_step().executable, parts.ExecutableInParts) and last_step().runs_in_parts is None
+
+
 def test_parts_come_back_from_disk(tmp_path, forget_executables):
     lazyhlo.configure(cache_dir=tmp_path)
     run_beside_numpy([3])

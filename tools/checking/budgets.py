@@ -16,6 +16,7 @@ from lazyhlo.ir.sizes import show_size
 from lazyhlo.passes.planning.report import PlanReport
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.room import wait_for
+from lazyhlo.runtime.serializing import deserialize, serialize
 from lazyhlo.runtime.targets import with_default_device
 from lazyhlo.tools.checking.machine import usage
 from lazyhlo.tools.checking.outcomes import NOT_APPLICABLE, Outcome, Setup, Stage, Verdict, require, require_close
@@ -94,12 +95,12 @@ def _planned(
     planned = compiled(memory_budget=int(share * unplanned.memory.peak_bytes))
     moves = count_moves(planned.plan)
     require(moves, f"the plan has no {move}: {planned.plan}")
-    return partial(_measured, setup, planned.serialize(), unplanned.serialize(), plural(moves, move))
+    return partial(_measured, setup, serialize(planned), serialize(unplanned), plural(moves, move))
 
 
 def _measured(setup: Setup, planned_bytes: bytes, unplanned_bytes: bytes, moves: str) -> Outcome:
     target = with_default_device(setup.target)
-    planned, unplanned = (Executable.deserialize(data, target) for data in (planned_bytes, unplanned_bytes))
+    planned, unplanned = (deserialize(data, target) for data in (planned_bytes, unplanned_bytes))
     inputs = normal([type_.shape for type_ in planned.interface.parameter_types])
     idle, budget = usage(setup).in_use, planned.plan.budget
 

@@ -91,9 +91,8 @@ class PaddedStep(CompiledStep):
         self._padded_inputs = [pair for pair, axes in zip(self.rooms, self._padded_axes, strict=False) if axes]
         self._sharding = self.executable.parameter_shardings[-1]
         self._aval = jax_adapter.abstract_value((len(self.variables),), np.dtype(np.int64), self._sharding)
-
-    def compile_again(self) -> None:
-        PaddedStep.__init__(self, self._sample, self.variables, lambda *_, bounds=self.bounds: bounds)
+        # A step in parts is later compiled whole, for the same bucket.
+        self._known, self._policy = self.variables, lambda *_, bounds=self.bounds: bounds
 
     def prepare(self, module: ModuleOp, splicer: Splicer, settings: Settings) -> Sequence[ModulePass]:
         places, variables = places_in_step(module, self.boundary, splicer, self._sample.counts), self._known

@@ -2,17 +2,17 @@
 
 from unittest import mock
 
-from lazyhlo.runtime import allocator
+from lazyhlo.runtime import heap
 
 
 def test_the_largest_kept_block_only_falls_and_only_for_a_tight_budget(monkeypatch):
-    monkeypatch.setattr(allocator, "_mallopt", mallopt := mock.Mock())
-    monkeypatch.setattr(allocator, "_largest_kept", 2**25)
+    monkeypatch.setattr(heap, "_mallopt", mallopt := mock.Mock())
+    monkeypatch.setattr(heap, "_largest_kept", 2**25)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
 
     def thresholds_after(budget, peak):
-        allocator.keep_heap_within(budget, peak, "")
-        return [call.args[1] for call in mallopt.call_args_list if call.args[0] == allocator._M_MMAP_THRESHOLD]
+        heap.keep_heap_within(budget, peak, "")
+        return [call.args[1] for call in mallopt.call_args_list if call.args[0] == heap._M_MMAP_THRESHOLD]
 
     assert thresholds_after(10**10, 10**8) == []
     (first,) = thresholds_after(5 * 10**7, 3 * 10**7)

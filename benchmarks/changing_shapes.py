@@ -38,6 +38,9 @@ def serve(work: str, system: str, limit: float) -> None:
     model.to(device).eval().tie_weights()  # Moving a model to PyTorch/XLA unties them.
     if system == "inductor":
         model.forward = torch.compile(model.forward)
+    if system == "xla" and work.startswith("generate"):
+        # It would make one graph of all the tokens, and take many minutes to compile that.
+        model.register_forward_hook(lambda *_: sync())
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
 
     def tokens(*shape: int) -> torch.Tensor:

@@ -61,6 +61,7 @@ class _Index:
         self.ops = ops_of(block)[:-1]
         self.places = {op: place for place, op in enumerate(self.ops)}
         self.form_of = cache(form_of)
+        self.makers = [[value.owner for value in operands_of(op)] for op in self.ops]
 
     def readers(self, value: SSAValue) -> list[int]:
         return [self.places[use.operation] for use in value.uses if use.operation in self.places]
@@ -89,8 +90,8 @@ class _Growth:
     def __init__(self, index: _Index, tower: Tower, taken: set[Any]) -> None:
         self.index, self.taken, self.middle = index, taken, len(tower) // 2
         self.after_products = _products(tower)
-        for op in index.ops:
-            if any(value.owner in self.after_products for value in operands_of(op)):
+        for op, makers in zip(index.ops, index.makers, strict=True):
+            if not self.after_products.isdisjoint(makers):
                 self.after_products.add(op)
         runs = [[*zip(*run, strict=True)] for run in zip(*tower, strict=True)]
         place = index.places.__getitem__

@@ -20,7 +20,7 @@ from lazyhlo.passes.layers.keeping import Needs, repeated_ops, stored_ops
 from lazyhlo.passes.layers.units import Result, Source, Unit
 
 # An encoder and a decoder, forward, backward and with an update, take about twelve.
-_MOST_LEVELS = 32
+MOST_LEVELS = 32
 _Caller = Callable[[FuncOp, Sequence[SSAValue]], Sequence[SSAValue]]
 
 
@@ -72,7 +72,7 @@ def earliest_levels(units: Sequence[Unit]) -> dict[SSAValue, int] | None:
         has_changed = False
         for unit in units:
             for parameter, sources in zip(graphs[unit].body.args, unit.sources, strict=True):
-                if (level := arrival(unit, sources)) > _MOST_LEVELS:
+                if (level := arrival(unit, sources)) > MOST_LEVELS:
                     return None
                 if level > levels[parameter]:
                     levels[parameter], has_changed = level, True

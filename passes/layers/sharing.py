@@ -14,7 +14,7 @@ from lazyhlo.ir.xdsl_adapter import append_op, erase_op, ops_of
 from lazyhlo.passes.analysis.callbacks import is_jax_callback
 from lazyhlo.passes.framework.statistics import count
 from lazyhlo.passes.layers.columns import match_columns
-from lazyhlo.passes.layers.cutting import Part, calls_of, cut, earliest_levels
+from lazyhlo.passes.layers.cutting import MOST_LEVELS, Part, calls_of, cut, earliest_levels
 from lazyhlo.passes.layers.towers import find_towers
 from lazyhlo.passes.layers.units import Result, Unit, passes_only_tensors, units_of
 
@@ -26,6 +26,9 @@ def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None], most_ca
     """Optimise `module` in parts if it has layers enough. If not, leave it as it is and give False."""
     graph = graph_of(module)
     towers = find_towers(graph.body)
+    # Each tower is matched against the whole graph. Those in a row, as the experts of layers are, take two levels each.
+    if 2 * len(towers) > MOST_LEVELS:
+        return False
     # Each run of each layer is a call at least.
     if not 0 < sum(len(layer) for tower in towers for layer in tower) <= most_calls or not _may_be_parted(module):
         return False

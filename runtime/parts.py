@@ -18,7 +18,7 @@ from lazyhlo.runtime.arguments import check_alive
 from lazyhlo.runtime.executable import Executable, Memory
 from lazyhlo.runtime.huge_pages import HugePages
 from lazyhlo.runtime.interface import Interface
-from lazyhlo.runtime.room import wait_for
+from lazyhlo.runtime.room import is_rationed, require_room, wait_for
 
 
 class Call(NamedTuple):
@@ -70,7 +70,10 @@ class Schedule(NamedTuple):
     results: Sequence[int]
 
     def execute_sharded(self, arguments: Sequence[Any], with_tokens: bool = False) -> _Run:
-        return _Run(self, arguments)
+        run = _Run(self, arguments)
+        if is_rationed():
+            run.reach_first_overwrite()
+        return run
 
 
 class _Run:
@@ -82,12 +85,23 @@ class _Run:
         self.given: list[Sequence[Any]] = []
         self.done = 0
 
+    def reach_first_overwrite(self) -> None:
+        """Run the calls that take no input, so that a failure among them costs none.
+
+        Parts allocate one after another, and most have by then. Meanwhile other threads may have taken their memory.
+        """
+        called = [self.schedule.parts[call.part] for call in self.schedule.calls]
+        if first := next((number for number, part in enumerate(called) if part.memory.alias_bytes), 0):
+            self._advance(first)
+            wait_for([value for value in self.values if value is not None])
+            require_room("the step", called[first].new_bytes)
+
     def consume_with_handlers(self, handlers: object) -> list[Any]:
         # A part may have overwritten its inputs, so Ctrl-C waits until all have started.
         interruptions: list[KeyboardInterrupt] = []
         while self.done < len(self.schedule.calls):
             try:
-                self._advance()
+                self._advance(len(self.schedule.calls))
             except KeyboardInterrupt as error:
                 interruptions[:] = [error]
         if interruptions:
@@ -95,11 +109,11 @@ class _Run:
             raise interruptions.pop()
         return [self.values[number] for number in self.schedule.results]
 
-    def _advance(self) -> None:
-        """Start the remaining calls. Through `map`, no bytecode runs between a launch and the keeping of its result."""
+    def _advance(self, stop: int) -> None:
+        """Start the calls before `stop`. Through `map`, no bytecode runs between a launch and keeping its result."""
         parts, calls, _ = self.schedule
         values, launched, given = self.values, self.launched, self.given
-        for number in range(self.done, len(calls)):
+        for number in range(self.done, stop):
             part, call = parts[calls[number].part], calls[number]
             if len(launched) == number:
                 operands = [values[operand] for operand in call.operands]

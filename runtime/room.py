@@ -28,7 +28,9 @@ _PAUSES = (0.001, 0.01, 0.1)
 
 def run_error(subject: str, cause: BaseException, position: Position | None = None) -> RunError:
     """Our error for one that XLA or NumPy raised."""
-    reason = excerpt(" ".join(str(cause).split()), 600) or type(cause).__name__
+    # XLA says this once more for each program that has waited for the one that failed.
+    text = str(cause).replace("Error dispatching computation: ", "")
+    reason = excerpt(" ".join(text.split()), 600) or type(cause).__name__
     is_allocation = isinstance(cause, MemoryError) or re.search("(?i)RESOURCE_EXHAUSTED|out of memory", reason)
     return (AllocationError if is_allocation else RunError)(f"{subject}: {reason}", position)
 

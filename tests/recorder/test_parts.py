@@ -17,7 +17,7 @@ from lazyhlo.ir.module import graph_of
 from lazyhlo.ir.xdsl_adapter import paused_gc
 from lazyhlo.passes.analysis.likeness import form_of
 from lazyhlo.passes.layers import sharing, towers
-from lazyhlo.runtime import parts
+from lazyhlo.runtime import parts, room
 from lazyhlo.runtime.lazy import compiled_steps, parting, steps
 from lazyhlo.tools.fuzzing.oracle import evaluate
 
@@ -240,13 +240,13 @@ def test_a_quick_step_is_not_worth_many_calls(monkeypatch):
     assert not isinstance(last_step().executable, parts.ExecutableInParts)
 
 
-@pytest.mark.parametrize("room", [100, 10**6])
-def test_a_step_near_a_memory_limit_stays_whole(room, monkeypatch):
+@pytest.mark.parametrize("free", [100, 10**6])
+def test_a_step_near_a_memory_limit_stays_whole(free, monkeypatch):
     monkeypatch.setattr(parting, "NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(parting, "is_rationed", lambda: True)
-    monkeypatch.setattr(parting, "has_room", lambda size: size <= room)
+    monkeypatch.setattr(parting, "has_room", lambda size: size <= free)
     run_beside_numpy([3])
-    assert isinstance(last_step().executable, parts.ExecutableInParts) == (room > 100)
+    assert isinstance(last_step().executable, parts.ExecutableInParts) == (free > 100)
 
 
 def test_an_interruption_between_parts_loses_no_state(monkeypatch):
@@ -266,6 +266,32 @@ def test_an_interruption_between_parts_loses_no_state(monkeypatch):
     decay(wanted, x), decay(wanted, x)
     for got, expected in zip(*map(jax.tree.leaves, (weights, wanted)), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_memory_that_is_taken_during_the_forward_pass_costs_no_weight(monkeypatch):
+    weights = jax.tree.leaves(jax.tree.map(jnp.array, layers()))
+    executable = compiled_and_checked(training(tower), layers())
+    monkeypatch.setattr(room, "NEGLIGIBLE_BYTES", 0)
+    for module in (room, parts):
+        monkeypatch.setattr(module, "is_rationed", lambda: True)
+    forward = executable.called_parts[3].huge_pages
+    monkeypatch.setattr(forward, "request", lambda _: monkeypatch.setattr(room, "has_room", lambda size: False))
+    with pytest.raises(MemoryError, match="more than this process may still allocate"):
+        executable(*weights, normal(3, WIDTH))
+    assert not any(each.is_deleted() for each in weights)
+
+
+def test_many_towers_in_a_row_are_not_matched(monkeypatch):
+    def experts(weights, x):
+        for each in weights:
+            x = sum(layer(x, *pair) for pair in each) / 7
+        return x
+
+    monkeypatch.setattr(sharing, "match_columns", None)
+    weights = [[(normal(WIDTH, width), normal(width, WIDTH))] * 7 for width in range(5, 22)]
+    graph = lazyhlo.trace(experts, jax.tree.map(np.copy, weights), normal(3, WIDTH))
+    assert len(towers.find_towers(graph_of(graph).body)) == 17
+    assert "lazy.apart" not in str(apply_passes(graph, "optimize{calls=1000}"))
 
 
 def test_an_interruption_between_parts_keeps_no_array_alive(monkeypatch):

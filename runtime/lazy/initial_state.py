@@ -27,11 +27,13 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 from lazyhlo.runtime.lazy.nodes import Buffer, Call, Node, Origin, Result, Scalar, buffer_origin, padded_origin, settled
 from lazyhlo.runtime.lazy.step_mesh import grid_of
 from lazyhlo.runtime.lazy.structure import Structure
-from lazyhlo.runtime.room import is_rationed
+from lazyhlo.runtime.room import has_room, is_rationed
 
 _Element = np.ndarray[Any, Any]
 # A "first" step that comes more often than this is the body of a loop, which had better be compiled as it is.
 _MOST_FIRST_STEPS = 8
+# Far more than a compilation takes while the copies are made.
+_COMPILER_BYTES = 2**30
 _TIMES_SEEN = Cache[int](64)
 _DECLARED = WeakSet[Node]()
 
@@ -74,12 +76,13 @@ def settle_initial_state(structure: Structure, nodes: list[Node], held: bytes, s
         return False
     device = jax_adapter.single_device_sharding(settings.device, DEVICE)
     filled: dict[tuple[Tensor, bytes], Any] = {}
+    # XLA copies in the background, while the step is compiled. Close to a limit that could fail unseen.
+    may_copy = not is_rationed() or has_room(sum(nodes[index].type.nbytes for index in found) + _COMPILER_BYTES)
     for index in sorted(found):
         node = nodes[index]
         if index in fills:
             origin, kind = buffer_origin(node.type, device, True), (node.type, np.asarray(fills[index]).tobytes())
-            if kind in filled and not is_rationed():
-                # XLA copies in the background, while the step is compiled. Under a limit that could fail unseen.
+            if kind in filled and may_copy:
                 buffer = move(filled[kind], device, copy=True)
             else:
                 buffer = filled[kind] = put(np.full(node.type.shape, fills[index]), device)

@@ -4,6 +4,7 @@ Only those that XLA would store anyway, and not all of them. What a forward part
 layer, so a value that a few elementwise ops make of others that are kept is made again where it is needed.
 """
 
+from collections.abc import Set
 from typing import Any
 
 from xdsl.ir import Block, SSAValue
@@ -45,7 +46,7 @@ def stored_ops(block: Block) -> set[Any]:
     return stored
 
 
-def repeated_ops(block: Block, stored: set[Any], needs: Needs, weights: set[SSAValue]) -> set[Any]:
+def repeated_ops(block: Block, stored: set[Any], needs: Needs, weights: Set[SSAValue]) -> set[Any]:
     """The ops that each part had better repeat. `needs` is from a cut through `stored`, and is added to."""
     *every_op, end = ops_of(block)
     fixed = _decisive_values(every_op, stored) | {*end.operands}

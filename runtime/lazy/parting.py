@@ -26,6 +26,8 @@ _SECONDS_TO_MAP_A_BYTE = 1.5e-10
 _MOST_SHARE_OF_CALLS = 0.1
 # The loss is often less than the estimate, and a compilation stops the program.
 _PATIENCE = 4
+# A whole step keeps up to twice the activations, which must not surprise a long run. One with many is no faster whole.
+_MOST_TEMPORARY_BYTES = 64 * 2**20
 # Six layers, what comes before them and what comes after. A step that can afford fewer is spared the search.
 _LEAST_CALLS = LEAST_LAYERS + 2
 
@@ -51,8 +53,8 @@ def _has_room_to_spare(products: Sequence[Operation]) -> bool:
 
 
 def runs_before_compiling_whole(executable: Executable) -> int | None:
-    """After how many runs in parts the time that they have lost pays for one executable. None if it is one already."""
-    if not isinstance(executable, ExecutableInParts):
+    """After how many runs in parts the time that they have lost pays for one executable. None if it never does."""
+    if not isinstance(executable, ExecutableInParts) or executable.memory.temp_bytes > _MOST_TEMPORARY_BYTES:
         return None
     called = executable.called_parts
     lost = len(called) * _SECONDS_TO_CALL + executable.memory.temp_bytes * _SECONDS_TO_MAP_A_BYTE

@@ -204,6 +204,13 @@ def test_a_step_that_has_run_often_is_compiled_whole(lengths, monkeypatch):
     assert "in parts" in lazyhlo.why_recompiled()
 
 
+def test_a_step_with_many_activations_stays_in_parts(monkeypatch):
+    executable = compiled_and_checked(training(tower), layers())
+    assert parting.runs_before_compiling_whole(executable) > 0
+    monkeypatch.setattr(parting, "_MOST_TEMPORARY_BYTES", executable.memory.temp_bytes - 1)
+    assert parting.runs_before_compiling_whole(executable) is None
+
+
 def test_the_parts_go_on_serving_if_the_whole_does_not_compile(monkeypatch):
     def refuse(*arguments):
         if not arguments[-1]:

@@ -55,6 +55,7 @@ _SIZES_REMEDY = "Pad or crop the inputs to a few sizes."
 _GENERAL_REMEDY = "Record the same ops in every step, and end each with lazyhlo.mark_step() or lazyhlo.torch.sync()."
 _REMEDIES = {
     ", but took (": _SIZES_REMEDY,
+    ", but gave (": _SIZES_REMEDY,
     "other static arguments": "Pass what changes as a tensor or a number, and make each jitted function once.",
     "cache_size sets": "Raise cache_size with lazyhlo.configure.",
     "the setting ": "Call lazyhlo.configure once, before the loop.",

@@ -203,6 +203,7 @@ def _run(step: CompiledStep | None, request: Request, blame: Blame) -> None:
     else:
         TOTALS["cache_hits"] += 1
     request.structure.runs += 1
+    Request.barriers += request.roots is None
     _last_results[:] = map(ref, step.run(nodes, blame))
 
 

@@ -388,3 +388,19 @@ def test_a_loop_that_goes_on_compiling_says_why_once():
     assert warning.filename == __file__
     assert "rfft, from" in str(warning.message) and "cannot be padded" in str(warning.message)
     assert "Pad or crop" in str(warning.message)
+
+
+def test_so_does_one_whose_first_op_has_no_operand():
+    with pytest.warns(RuntimeWarning, match="rfft, from .* cannot be padded.* Pad or crop"):
+        for length in range(4, 18):
+            np.asarray(xp.fft.rfft(xp.cos(xp.arange(length, dtype=xp.float32))))
+
+
+def test_a_read_that_comes_twice_in_each_step_is_padded_from_its_second_size():
+    before = compiles()
+    for length in LENGTHS:
+        x = xp.asarray(data(length))
+        assert float(xp.max(x)) == float(xp.max(x)) == data(length).max()
+        y = x + 1
+        lazyhlo.mark_step()
+    assert compiles() - before == 4 and y.shape == (length,)

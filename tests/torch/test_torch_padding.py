@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from torch import nn
 
@@ -63,6 +64,46 @@ def test_images_of_changing_size_and_a_short_batch(device):
 def test_adaptive_pooling_follows_the_length(device, pool):
     model, batches = nn.Sequential(nn.Conv1d(2, 3, 1), pool), [torch.randn(4, 2, n) for n in (7, 16, 12, 20)]
     assert compilations_in_training(model, device, batches, lambda m, x: m(x).square().mean()) == 2
+
+
+RESIZINGS = {
+    "nearest": lambda x: F.interpolate(F.avg_pool2d(x, 2), x.shape[2:]),
+    "bilinear": lambda x: F.interpolate(x, (9, 12), mode="bilinear"),
+    "average": lambda x: F.adaptive_avg_pool2d(x, 3),
+}
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+def test_sides_that_have_a_quicker_way_to_be_resized_need_no_executable_of_their_own(device, name):
+    def loss_of(model, x):
+        return RESIZINGS[name](model(x)).square().mean()
+
+    batches = [torch.randn(2, 2, *sides) for sides in [(23, 16), (6, 11), (9, 12), (8, 15), (9, 13), (10, 12)]]
+    assert compilations_in_training(nn.Conv2d(2, 2, 3, padding=1), device, batches, loss_of) == 2
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+def test_at_a_fixed_size_only_the_quicker_way_is_compiled(device, name, capsys):
+    x = torch.randn(2, 2, *((9, 12) if name == "bilinear" else (6, 12))).to(device).requires_grad_()
+    with lazyhlo.configure(print_ir_after="optimize"):
+        RESIZINGS[name](x).square().sum().backward()
+        lazyhlo.torch.sync()
+    text = capsys.readouterr().err
+    assert "lazy.multiply" in text and "gather" not in text and "scatter" not in text
+
+
+def test_running_extremes_and_pairwise_distances_follow_the_length(device):
+    def results(x):
+        return x.cummax(0), x.cummin(0), (x > 0).cummax(0), x.nan_to_num().int().cummin(0), F.pdist(x)
+
+    before = compiles()
+    for length in (5, 12, 7, 16, 9):
+        x = torch.randn(length, 3).round()
+        x[2::4, 0] = torch.nan
+        actual = results(x.to(device))
+        lazyhlo.torch.sync()
+        torch.testing.assert_close(actual, results(x), check_device=False, equal_nan=True)
+    assert compiles() - before == 2
 
 
 def test_rows_that_a_mask_picks(device):

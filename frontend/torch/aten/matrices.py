@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 import torch
 from jax import Array, lax
 
@@ -90,8 +89,11 @@ def cdist(a: Array, b: Array, p: float) -> Array:
 
 @rule("_pdist_forward")
 def pdist(x: Array, p: float) -> Array:
-    first, second = np.triu_indices(x.shape[0], 1)
-    return norm(x[first] - x[second], p, -1)
+    # The pairs are ops and not a table, so that they follow a size. From the end, rows have 1, 2, ... pairs.
+    last, count = x.shape[0] - 1, x.shape[0] * (x.shape[0] - 1) // 2
+    later = count - 1 - jnp.arange(count, dtype=jnp.int64)
+    row = ((jnp.sqrt(8 * later.astype(jnp.float64) + 2) - 1) / 2).astype(jnp.int64)
+    return norm(x[last - 1 - row] - x[last - later + row * (row + 1) // 2], p, -1)
 
 
 @rule("linalg_solve_triangular")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lazyhlo.frontend.torch.aten.checks import require_in_range
+from lazyhlo.frontend.torch.aten.resizing import Resizing, fitted, resized, resized_backward
 from lazyhlo.frontend.torch.aten.table import Spec, along, is_integral, per_axis, positions_in, pullback, rule, rules
 
 Ints = Sequence[int]
@@ -116,21 +117,32 @@ def _adaptive_windows(size: int, count: int) -> tuple[Array, Array]:
     return jnp.minimum(positions, last), positions <= last
 
 
+def _averaging(axis: int, size: int, count: int) -> Resizing:
+    def in_even_windows(x: Array) -> Array:
+        return x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]).mean(axis + 1)
+
+    def in_any_windows(x: Array) -> Array:
+        positions, fresh = _adaptive_windows(size, count)
+        counted = fresh.reshape(fresh.shape + (1,) * (x.ndim - axis - 1))
+        return jnp.take(x, positions, axis, mode="clip").mean(axis + 1, where=counted)
+
+    if count in (1, size):
+        return Resizing(axis, in_even_windows)
+    even = max(size // count, 2) * count
+    return Resizing(axis, in_any_windows, lambda x: in_even_windows(fitted(x, axis, even)), (size, even))
+
+
+def _averagings(shape: Ints, results: Ints) -> list[Resizing]:
+    return [_averaging(axis, shape[axis], count) for axis, count in enumerate(results, len(shape) - len(results))]
+
+
 @rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def adaptive_avg_pool(x: Array, results: Ints) -> Array:
-    for axis, count in enumerate(results, x.ndim - len(results)):
-        if x.shape[axis] % count == 0:
-            x = x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]).mean(axis + 1)
-        else:
-            positions, fresh = _adaptive_windows(x.shape[axis], count)
-            x = jnp.take(x, positions, axis, mode="clip").mean(
-                axis + 1, where=fresh.reshape(fresh.shape + (1,) * (x.ndim - axis - 1))
-            )
-    return x
+    return resized(x, _averagings(x.shape, results))
 
 
 def adaptive_avg_pool_backward(rank: int, grad: Array, x: Array) -> Array:
-    return pullback(lambda x: adaptive_avg_pool(x, grad.shape[-rank:]), x, grad)
+    return resized_backward(grad, x.shape, _averagings(x.shape, grad.shape[-rank:]))
 
 
 @rule("adaptive_max_pool2d adaptive_max_pool3d")

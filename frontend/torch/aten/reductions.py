@@ -59,13 +59,14 @@ def vector_norm(x: Array, order: float, dim: Dims, *, out: Spec) -> Array:
     return norm(convert(x, jnp.promote_types(x.dtype, math_dtype(out.dtype))), order, axes(x, dim))
 
 
-def _running(beats: Callable[[Array, Array], Array]) -> Callable[..., Any]:
-    def scan(x: Array, dim: int) -> tuple[Array, Array]:
-        def keep(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-            wins = beats(later[0], earlier[0]) | (later[0] != later[0])
-            return jnp.where(wins, later[0], earlier[0]), jnp.where(wins, later[1], earlier[1])
+def _running(extremes: Callable[[Array, int], Array]) -> Callable[..., Any]:
+    """The extreme so far, and where it last occurred. It is NaN from the first NaN on."""
 
-        return lax.associative_scan(keep, (x, lax.broadcasted_iota(jnp.int64, x.shape, dim)), axis=dim)
+    def scan(x: Array, dim: int) -> tuple[Array, Array]:
+        numbers = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else x
+        wins = (numbers == extremes(numbers, dim)) | (numbers != numbers)
+        places = lax.cummax(jnp.where(wins, lax.broadcasted_iota(jnp.int64, x.shape, dim), 0), dim)
+        return jnp.take_along_axis(x, places, dim, mode="promise_in_bounds"), places
 
     return scan
 
@@ -85,8 +86,8 @@ rules(
         "cumsum": lambda x, dim: jnp.cumsum(x, dim),
         "cumprod": lambda x, dim: jnp.cumprod(x, dim),
         "logcumsumexp _logcumsumexp": lambda x, dim: lax.cumlogsumexp(x, dim),
-        "cummax": _running(jnp.greater_equal),
-        "cummin": _running(jnp.less_equal),
+        "cummax": _running(lax.cummax),
+        "cummin": _running(lax.cummin),
     }
 )
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from lazyhlo.frontend.torch.aten.table import NotRecordable, along, is_integral, pullback, rule
+from lazyhlo.frontend.torch.aten.resizing import Resizing, fitted, resized, resized_backward
+from lazyhlo.frontend.torch.aten.table import NotRecordable, along, is_integral, rule
 
 # Where each result element reads, and with what weight, once for each tap of the filter.
 Taps = list[tuple[Array, Array | None]]
@@ -39,8 +40,6 @@ def _source(size: int, count: int, scale: float | None, align_corners: bool, rea
 
 
 def _linear(size: int, count: int, scale: float | None, align_corners: bool, real: Any) -> Taps:
-    if size == count:
-        return [(jnp.arange(count), None)]
     source = jnp.maximum(_source(size, count, scale, align_corners, real), 0)
     fraction, whole = source - jnp.floor(source), jnp.floor(source)
     return [(whole, 1 - fraction), (whole + 1, fraction)]
@@ -56,27 +55,37 @@ def _cubic(size: int, count: int, scale: float | None, align_corners: bool, real
     return taps
 
 
-def upsample(taps_of: Filter, x: Array, results: Sequence[int], *options: Any) -> Array:
-    scales = options[-len(results) :]
-    align_corners = len(options) > len(results) and options[0]
-    for axis, (count, scale) in enumerate(zip(results, scales, strict=True), 2):
-        size, terms = x.shape[axis], []
-        if taps_of in (_nearest, _nearest_exact) and count == 2 * size and scale in (None, 2):
-            x = jnp.repeat(x, 2, axis)
-            continue
-        for positions, weights in taps_of(
-            size, count, scale, align_corners, np.float32 if is_integral(x) else x.dtype.type
-        ):
+def _resizing(taps_of: Filter, axis: int, size: int, count: int, scale: float | None, align_corners: bool) -> Resizing:
+    def filtered(x: Array) -> Array:
+        terms, real = [], np.float32 if is_integral(x) else x.dtype.type
+        for positions, weights in taps_of(size, count, scale, align_corners, real):
             if weights is not None and is_integral(x):
                 raise NotRecordable
             term = jnp.take(x, jnp.clip(positions, 0, size - 1).astype(np.int32), axis, mode="clip")
             terms.append(term if weights is None else term * along(weights.astype(x.dtype), axis, x.ndim))
-        x = functools.reduce(jnp.add, terms)
-    return x
+        return functools.reduce(jnp.add, terms)  # type: ignore[no-any-return]
+
+    if taps_of is _linear:
+        return Resizing(axis, filtered, lambda x: fitted(x, axis, count), (count, size))
+    if taps_of is _cubic or scale not in (None, 2):
+        return Resizing(axis, filtered)
+    if scale and count == 2 * size:
+        return Resizing(axis, lambda x: jnp.repeat(x, 2, axis))
+    return Resizing(axis, filtered, lambda x: fitted(jnp.repeat(x, 2, axis), axis, count), (count, 2 * size))
+
+
+def _resizings(taps_of: Filter, shape: Sequence[int], results: Sequence[int], *options: Any) -> list[Resizing]:
+    align_corners = len(options) > len(results) and options[0]
+    axes = enumerate(zip(shape[2:], results, options[-len(results) :], strict=True), 2)
+    return [_resizing(taps_of, axis, size, count, scale, align_corners) for axis, (size, count, scale) in axes]
+
+
+def upsample(taps_of: Filter, x: Array, results: Sequence[int], *options: Any) -> Array:
+    return resized(x, _resizings(taps_of, x.shape, results, *options))
 
 
 def upsample_backward(taps_of: Filter, grad: Array, results: Sequence[int], shape: Sequence[int], *rest: Any) -> Array:
-    return pullback(lambda x: upsample(taps_of, x, results, *rest), jnp.zeros(shape, grad.dtype), grad)
+    return resized_backward(grad, shape, _resizings(taps_of, shape, results, *rest))
 
 
 _FILTERS: dict[str, Filter] = {

@@ -9,7 +9,7 @@ from lazyhlo.ir.caches import Cache
 from lazyhlo.runtime.lazy.configuration import DEFAULTS, Settings
 from lazyhlo.runtime.lazy.nodes import MESHES_SEEN
 from lazyhlo.runtime.lazy.padding.buckets import Policy, Workload
-from lazyhlo.runtime.lazy.padding.growth import dimensions_of_length, input_types
+from lazyhlo.runtime.lazy.padding.growth import SHORTEST_PROMPT, dimensions_of_length, input_types
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep, Sample, StaysExact
 from lazyhlo.runtime.lazy.padding.requests import Request
 from lazyhlo.runtime.lazy.padding.series import Series
@@ -103,7 +103,9 @@ def _pad_earlier_steps(step: PaddedStep) -> None:
 
     They have run at one size only, but the next prompt will have another, and its first token should not wait.
     """
-    lengths = {start - behind for start in step.workload.grown_from() for behind in (-1, 0, 1)}
+    # A decoder that starts from a token or two had no prompt.
+    starts = [start for start in step.workload.grown_from() if start >= SHORTEST_PROMPT]
+    lengths = {start - behind for start in starts for behind in (-1, 0, 1)}
     origins: Any = step.structure.origins
     # Those of the weights, which may have such a length by chance.
     fixed = {room for index, room in step.rooms if room is origins[index].type}

@@ -12,7 +12,7 @@ from lazyhlo.runtime.lazy.padding.padded_steps import Seeds
 from lazyhlo.runtime.lazy.structure import Structure
 
 # A shorter dimension is more likely to be a batch.
-_SHORTEST_PROMPT = 4
+SHORTEST_PROMPT = 4
 _GROWN = Cache[frozenset[str]](8)
 """For each length that a tensor has lately grown from, the dtypes of those tensors."""
 
@@ -26,7 +26,7 @@ def growing_dimensions(structure: Structure, boundary: Boundary) -> Seeds:
     longer = _lengthened(structure, boundary)
     grown = {(type_.shape[at], type_.dtype) for _, type_, at in longer}
     is_loop = any(
-        size >= _SHORTEST_PROMPT and (_GROWN.get(size - 1) or (_GROWN.get(size) or {dtype}) != {dtype})
+        size >= SHORTEST_PROMPT and (_GROWN.get(size - 1) or (_GROWN.get(size) or {dtype}) != {dtype})
         for size, dtype in grown
     )
     for size, dtype in grown:
@@ -67,7 +67,7 @@ def dimensions_of_length(types: list[Tensor], lengths: set[int], fixed: set[Tens
         (number, at)
         for number, type_ in enumerate(types)
         for at, size in enumerate(_possible_lengths(type_))
-        if size in lengths and size >= _SHORTEST_PROMPT and type_ not in fixed
+        if size in lengths and size >= SHORTEST_PROMPT and type_ not in fixed
     ]
 
 

@@ -36,6 +36,9 @@ class Piece(NamedTuple):
 class Request:
     """A step that is waiting to run. Making one costs nothing, and an exact executable needs only its `key`."""
 
+    barriers = 0
+    """How many have run that were the end of a step, and not a read."""
+
     def __init__(
         self,
         structure: Structure,

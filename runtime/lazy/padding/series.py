@@ -26,8 +26,8 @@ class Series:
     def __init__(self, numbers: Vector) -> None:
         self.variables = Variables.of(numbers)
         self._steps: list[ref[PaddedStep]] = []
-        self._exact = deque[tuple[Structure, int]](maxlen=_FEW_SIZES)
-        """Those of its steps that were compiled exactly, each with its count of runs at the time."""
+        self._exact = deque[tuple[Structure, int, int]](maxlen=_FEW_SIZES)
+        """Those of its steps that were compiled exactly, each with the counts of its runs and of barriers then."""
         self._varying_scalars: set[int] = set()
         self._waste = Cache[float](_SEVERAL_SIZES)
         self.is_cramped = False
@@ -43,7 +43,7 @@ class Series:
         return not self._steps and self._runs() == [1]
 
     def _runs(self) -> list[int]:
-        return [structure.runs - before for structure, before in self._exact]
+        return [structure.runs - before for structure, before, _ in self._exact]
 
     def choice_for(self, request: Request) -> PaddedStep | Policy | None:
         """A step that is ready to run the request, or how to choose a new one's bounds, or None for an exact one."""
@@ -88,7 +88,7 @@ class Series:
         growing = growing_dimensions(request.structure, request.boundary)
         seeds = [*request.padded_dimensions, *request.own_rows, *growing]
         if not (seeds or (request.piece and request.piece.sizes) or self._is_changing()):
-            self._exact.append((request.structure, request.structure.runs))
+            self._exact.append((request.structure, request.structure.runs, Request.barriers))
             raise StaysExact("")
         sample = request.sample(self._varying_scalars)
         step = self.compile(sample, self.variables if len(self.variables) else seeds, policy)
@@ -99,6 +99,8 @@ class Series:
     def _is_changing(self) -> bool:
         """Whether to pad. Sizes that each came again, as those for training and for evaluation do, count as fixed."""
         are_fixed = len(self._exact) < _FEW_SIZES and min(self._runs(), default=0) > 1
+        # Reads within one step, as of an encoder's mask and then of the same mask in the decoder, say nothing.
+        are_fixed = are_fixed and Request.barriers != self._exact[-1][2] + 1
         return bool(len(self.variables) and (self._steps or not are_fixed))
 
     def compile(self, sample: Sample, variables: Variables | Seeds, policy: Policy) -> PaddedStep:

@@ -114,6 +114,17 @@ def test_rows_that_a_mask_picks(device):
     assert compilations_in_training(nn.Linear(4, 3), device, torch.randn(9, 40, 4), loss_of) <= 6
 
 
+@pytest.mark.parametrize("lengths", [[12] * 14, [12, 9, 15, 10, 9, 12, 14] * 2])
+def test_each_sample_may_be_read_at_a_place_of_its_own(device, lengths):
+    def loss_of(model, x):
+        y, places = model(x), x.cpu()[..., 0].argmax(1).tolist()
+        return torch.stack([y[sample, place].tanh() for sample, place in enumerate(places)]).square().mean()
+
+    torch.manual_seed(0)
+    batches = [torch.randn(7, length, 3) for length in lengths]
+    assert compilations_in_training(nn.Linear(3, 5), device, batches, loss_of) <= 3
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_experts_stop_compiling_whatever_their_rows(device):
     counts, mixes = [], set()

@@ -171,12 +171,12 @@ WINDOWS = {
 def test_windows_of_any_shape_stop_compiling(device, name):
     expected, compiles = torch.arange(123.0).reshape(41, 3), []
     x = expected.to(device)
-    for i in range(18):
+    for i in range(24):
         for tensor in (x, expected):
             WINDOWS[name](tensor, i).mul_(-2)
         sync()
         compiles.append(lazyhlo.metrics()["compiles"])
-    assert compiles[-1] == compiles[12]
+    assert compiles[-1] == compiles[15]
     torch.testing.assert_close(x.cpu(), expected)
 
 

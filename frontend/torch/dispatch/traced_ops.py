@@ -42,7 +42,7 @@ from lazyhlo.runtime.lazy.fragments import Fragment
 _UNCAST = frozenset({"index", "indices", "mask", "condition"})
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class TracedOp:
     """An op that is ready to record. Its function takes the operands, then a seed if `seeded`.
 

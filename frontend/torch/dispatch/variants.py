@@ -1,7 +1,10 @@
 """The traced ops of one operator. Calls that differ only in where they slice may share one."""
 
 import dataclasses
+from itertools import pairwise
+from operator import sub
 from typing import Any
+from weakref import WeakValueDictionary
 
 from torch import get_default_dtype
 
@@ -12,13 +15,17 @@ from lazyhlo.frontend.torch.dispatch.recorder import Traced
 from lazyhlo.frontend.torch.dispatch.signatures import CallSignature, Operator, with_sliding_views
 from lazyhlo.frontend.torch.dispatch.traced_ops import TracedOp, trace_op
 from lazyhlo.ir.caches import Cache
+from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep
 
 _MISSING: Any = object()
 _MOST_SHARED = 512
-# An op that meets slices at more offsets than this in a row is in a loop, such as one over minibatches. Its further
-# offsets become parameters, so that they are not traced anew.
+# An op that meets slices at more evenly spaced offsets than this is in a loop, such as one over minibatches. Its
+# further offsets become parameters, so that they are not traced anew.
 _MOST_CONSTANT_OFFSETS = 4
+# Uneven ones follow from data, as each sample's last token does. Up to this many are left to padded steps.
+_MOST_UNEVEN_OFFSETS = 2048
+Offsets = tuple[int, ...]
 
 
 class _Slices:
@@ -26,22 +33,45 @@ class _Slices:
 
     An offset that changes along with sizes, as in generating text, stays a constant however many there are. Padding
     makes a parameter of it as it does of the sizes, and a second form of the op would be a second step to compile.
+    Nor may chance decide which of a step's calls have which form, since each mix would be another step.
     """
 
     new_shapes = 0
     """How many calls on new shapes all operators have met."""
 
     def __init__(self) -> None:
-        self.constant: set[tuple[int, ...]] = set()
+        self.constant = WeakValueDictionary[Offsets, TracedOp]()
+        """The ops with constant offsets that the kernel still holds."""
+        self.slides = False
+        self._recent: list[Offsets] = []
         """The offsets since sizes last changed."""
-        self.changes = 0
+        self._changes = self._executions = self._padded_runs = 0
 
-    def is_constant(self, offsets: tuple[int, ...]) -> bool:
-        if offsets not in self.constant and len(self.constant) < _MOST_CONSTANT_OFFSETS:
-            if self.changes != (changes := _Slices.new_shapes + PaddedStep.runs_at_other_sizes):
-                self.constant, self.changes = set(), changes
-            self.constant.add(offsets)
-        return offsets in self.constant
+    @property
+    def spans_steps(self) -> bool:
+        """Whether a step has run since the first of the recent offsets."""
+        return self._executions != TOTALS["executions"]
+
+    def note(self, offsets: Offsets) -> None:
+        """Say that the call has come with new offsets, and decide whether it `slides` from now on."""
+        if self.slides:
+            return
+        if self._changes != (changes := _Slices.new_shapes + PaddedStep.runs_at_other_sizes) or not self._recent:
+            self._recent, self._changes = [], changes
+            self._executions, self._padded_runs = TOTALS["executions"], PaddedStep.runs
+        self._recent.append(offsets)
+        if len(self._recent) > _MOST_CONSTANT_OFFSETS:
+            gaps = {tuple(map(sub, *pair)) for pair in pairwise(self._recent[-1 - _MOST_CONSTANT_OFFSETS :])}
+            is_unpadded = TOTALS["executions"] - self._executions > PaddedStep.runs - self._padded_runs
+            self.slides = len(gaps) == 1 or is_unpadded or len(self._recent) > _MOST_UNEVEN_OFFSETS
+
+
+def _at_offsets(shared: TracedOp, offsets: Offsets, mode: Mode) -> Traced:
+    one, many = shared.function
+    return Traced(
+        lambda *nodes: one(*nodes, *map(mode.scalar, offsets)),
+        lambda nodes: many([*nodes, *map(mode.scalar, offsets)]),
+    )
 
 
 class Variants:
@@ -60,17 +90,25 @@ class Variants:
         sliding, offsets = with_sliding_views(call)
         if not offsets or mode is not TAPE:
             return self._made(call, mode, is_new_shape=True)
-        if (self.slices.get(sliding) or self.slices.put(sliding, _Slices())).is_constant(offsets):
-            return self._made(call, mode)
+        key = sliding, get_default_dtype()
+        if (slices := self.slices.get(key)) is None:
+            slices = self.slices.put(key, _Slices())
+            _Slices.new_shapes += 1
+        if traced := slices.constant.get(offsets):
+            return traced
+        slices.note(offsets)
+        if not slices.slides:
+            traced = self._made(call, mode)
+            return traced and slices.constant.setdefault(offsets, dataclasses.replace(traced))
         shared = self._made(sliding, mode)
         if shared is None:
             return None
-        one, many = shared.function
-        at_offsets = Traced(
-            lambda *nodes: one(*nodes, *map(mode.scalar, offsets)),
-            lambda nodes: many([*nodes, *map(mode.scalar, offsets)]),
-        )
-        return dataclasses.replace(shared, function=at_offsets)
+        if slices.spans_steps:
+            # The offsets differ from step to step, so an early one may come again at any place.
+            for early, traced in slices.constant.items():
+                traced.function = _at_offsets(shared, early, mode)
+            slices.constant.clear()
+        return dataclasses.replace(shared, function=_at_offsets(shared, offsets, mode))
 
     def _made(self, call: CallSignature, mode: Mode, is_new_shape: bool = False) -> TracedOp | None:
         key = call, mode, get_default_dtype()

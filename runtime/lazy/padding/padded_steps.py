@@ -67,8 +67,8 @@ Seeds = Sequence[tuple[int, int]]
 
 
 class PaddedStep(CompiledStep):
-    runs_at_other_sizes = 0
-    """How many steps have run with padded dimensions. While it rises, a program's sizes are changing."""
+    runs = runs_at_other_sizes = 0
+    """How many have run, and how many of those had padded dimensions. While the second rises, sizes are changing."""
 
     def __init__(self, sample: Sample, variables: Variables | Seeds, policy: Policy) -> None:
         """Compile for the sample's bucket, or raise `StaysExact`. From seeds, the variables are guessed."""
@@ -167,6 +167,7 @@ class PaddedStep(CompiledStep):
 
     def run(self, nodes: list[Node], blame: Blame) -> Sequence[Node]:
         results = super().run(nodes, blame)
+        PaddedStep.runs += 1
         PaddedStep.runs_at_other_sizes += bool(self.workload.dimensions)
         _TRIMMER.note_run(self._padded_nodes(nodes), self._padded_bytes)
         return results

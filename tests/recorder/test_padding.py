@@ -297,6 +297,19 @@ def test_sizes_that_were_equal_by_chance_may_part():
         np.testing.assert_allclose(xp.mean(xp.asarray(x), axis=0), x.mean(0), atol=1e-6)
 
 
+def test_a_size_that_was_guessed_to_change_stays_padded_when_another_does():
+    def padded(length):
+        x = xp.asarray(data(length)) + 1
+        lazyhlo.mark_step()
+        return x
+
+    tensors, before = [padded(length) for length in (4, 7, 10, 8)][1:], compiles()
+    for other in (data(3, 20), data(3, 30)):
+        for x in tensors:
+            assert float(xp.max(x) + xp.max(xp.asarray(other))) == data(*x.shape).max() + 1 + other.max()
+    assert compiles() - before == 2
+
+
 def test_a_size_that_stops_changing_gets_an_exact_executable():
     for length in [5, *[7] * 800]:
         y = xp.asarray(np.ones(length, np.float32)) + 1

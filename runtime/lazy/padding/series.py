@@ -25,6 +25,8 @@ _SEVERAL_SIZES = 8
 class Series:
     def __init__(self, numbers: Vector) -> None:
         self.variables = Variables.of(numbers)
+        self._latest = numbers
+        """Those of the last step that found a bucket."""
         self._steps: list[ref[PaddedStep]] = []
         self._exact = deque[tuple[Structure, int, int]](maxlen=_FEW_SIZES)
         """Those of its steps that were compiled exactly, each with the counts of its runs and of barriers then."""
@@ -68,6 +70,7 @@ class Series:
             self.is_cramped = True
             return None if work.least_bounds(values) == step.bounds else Workload.least_bounds
         step.load_sizes(values, request.nodes, request.boundary)
+        self._latest = request.numbers
         _KEPT.get(step)
         return step
 
@@ -84,6 +87,9 @@ class Series:
 
     def compile_for(self, request: Request, policy: Policy) -> PaddedStep:
         """A step for a new bucket, ready to run the request. Raise `StaysExact` if there should be none."""
+        if self._steps and not len(self.variables):
+            # Its variables were guessed. Those that have since changed must not be forgotten.
+            self.variables = self.variables.including(self._latest)
         self.variables = self.variables.including(request.numbers)
         growing = growing_dimensions(request.structure, request.boundary)
         seeds = [*request.padded_dimensions, *request.own_rows, *growing]

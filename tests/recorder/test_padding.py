@@ -327,6 +327,15 @@ def test_a_long_loop_gets_the_finer_buckets_that_pay():
     assert rooms[1] == 384 and rooms[-1] == 288 and compiles() - before <= 4
 
 
+def test_a_finer_bucket_does_not_pad_a_size_that_changed_only_in_a_short_batch():
+    weights = xp.asarray(data(128, 128))
+    for batch, length in [(33, 380), (33, 370), (20, 370), *[(33, 200 + step * 7 % 50) for step in range(70)]]:
+        y = xp.asarray(np.ones((batch, length, 128), np.float32)) @ weights
+        lazyhlo.mark_step()
+    assert y._node.origin.room.shape == (33, 256, 128)
+    np.testing.assert_allclose(y[-1, -1], data(128, 128).sum(0), atol=1e-3)
+
+
 @pytest.mark.filterwarnings("error")
 def test_sizes_that_each_last_long_draw_no_warning():
     for length in range(5, 17):

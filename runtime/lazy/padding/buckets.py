@@ -76,12 +76,12 @@ class Workload:
             return covering
         return self._coarsest(values, roomy)
 
-    def buckets_that_hold(self, values: Sequence[int]) -> Iterator[tuple[Bounds, Policy]]:
-        """Each with the policy that chooses it, from the coarsest to the first whose padding goes unnoticed."""
+    def buckets_that_hold(self, values: Sequence[int]) -> Iterator[Bounds]:
+        """From the coarsest to the first whose padding goes unnoticed."""
         enough, last = self.seconds(values) + self.unnoticed_seconds, None
         for rounding in _COARSE_TO_FINE:
             if last != (last := self._bounds(values, rounding)):
-                yield last, partial(Workload._bounds, rounding=rounding)
+                yield last
                 if self.seconds(last) <= enough:
                     return
 

@@ -3,12 +3,13 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import ref
 
 from lazyhlo.ir.caches import Cache
 from lazyhlo.ir.errors import Error
 from lazyhlo.runtime.lazy.configuration import DEFAULTS
-from lazyhlo.runtime.lazy.padding.buckets import HOST_BYTES_PER_SECOND, Policy, Workload
+from lazyhlo.runtime.lazy.padding.buckets import HOST_BYTES_PER_SECOND, Bounds, Policy, Workload
 from lazyhlo.runtime.lazy.padding.growth import growing_dimensions
 from lazyhlo.runtime.lazy.padding.padded_steps import PaddedStep, Sample, Seeds, SplitPadding, StaysExact
 from lazyhlo.runtime.lazy.padding.requests import Request
@@ -20,6 +21,20 @@ _KEPT = Cache[PaddedStep](DEFAULTS.cache_size)
 _FEW_SIZES = 3
 # One that goes round no more than this many, as if it were padded by hand, gets them when padding has cost as much.
 _SEVERAL_SIZES = 8
+
+
+class _Tighter(NamedTuple):
+    """The policy for a bucket that has saved its price.
+
+    It keeps the variables of the step that it relieves. The series may have more by now, and padding those as well
+    could give a dearer step, which would never run and so be asked for again and again.
+    """
+
+    variables: Variables
+    bounds: Bounds
+
+    def __call__(self, work: Workload, values: Sequence[int]) -> Bounds:
+        return self.bounds
 
 
 class Series:
@@ -78,11 +93,11 @@ class Series:
         """Count what each bucket would have saved this run, and give the first that has saved its price."""
         # Each executable also takes memory and stops the program, so the more there are, the more the next must save.
         price = step.compile_seconds * max(len(self._steps) / 2, 1)
-        for bounds, policy in step.workload.buckets_that_hold(values):
+        for bounds in step.workload.buckets_that_hold(values):
             step.waste[bounds] += max(step.seconds - step.workload.seconds(bounds), 0)
             if step.waste[bounds] > price:
                 step.waste.clear()
-                return policy
+                return _Tighter(step.variables, bounds)
         return None
 
     def compile_for(self, request: Request, policy: Policy) -> PaddedStep:
@@ -97,7 +112,8 @@ class Series:
             self._exact.append((request.structure, request.structure.runs, Request.barriers))
             raise StaysExact("")
         sample = request.sample(self._varying_scalars)
-        step = self.compile(sample, self.variables if len(self.variables) else seeds, policy)
+        variables = policy.variables.at(request.numbers) if isinstance(policy, _Tighter) else self.variables
+        step = self.compile(sample, variables if len(variables) else seeds, policy)
         step.load_scalars(request.nodes)
         step.load_sizes([history[-1] for history in step.workload.histories], request.nodes, request.boundary)
         return step
@@ -116,7 +132,8 @@ class Series:
         try:
             step = PaddedStep(sample, variables, Workload.least_bounds if self.is_cramped else policy)
         except StaysExact:
-            if isinstance(variables, Variables):
+            # A refusal names variables by their numbers, which mean something only if they are the series' own.
+            if variables is self.variables:
                 raise
             raise StaysExact("") from None
         except Error as error:

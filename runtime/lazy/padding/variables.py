@@ -42,6 +42,10 @@ class Variables:
         """The values that each variable has had."""
         return np.stack([sample[self._firsts] for sample in self.samples], 1).tolist()
 
+    def at(self, numbers: Vector) -> "Variables":
+        """The same variables with one more sample, which they describe already."""
+        return Variables(self.labels, [*self.samples[-_SAMPLES_KEPT:], numbers])
+
     def including(self, numbers: Vector) -> "Variables":
         """The fewest variables that describe these numbers too, numbered in the order of their first use."""
         changed = np.flatnonzero(~self._is_fixed | (numbers != self._numbers))

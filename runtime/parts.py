@@ -86,7 +86,7 @@ class _Run:
         self.done = 0
 
     def reach_first_overwrite(self) -> None:
-        """Run the calls that take no input, so that a failure among them costs none.
+        """Run the calls that overwrite no input, so that a failure among them costs none.
 
         Parts allocate one after another, and most have by then. Meanwhile other threads may have taken their memory.
         """

@@ -59,12 +59,15 @@ def vector_norm(x: Array, order: float, dim: Dims, *, out: Spec) -> Array:
     return norm(convert(x, jnp.promote_types(x.dtype, math_dtype(out.dtype))), order, axes(x, dim))
 
 
-def _running(extremes: Callable[[Array, int], Array]) -> Callable[..., Any]:
+def _running(extremes: Callable[[Array, int], Array], beats: Callable[[Array, Array], Array]) -> Callable[..., Any]:
     """The extreme so far, and where it last occurred. It is NaN from the first NaN on."""
 
     def scan(x: Array, dim: int) -> tuple[Array, Array]:
         numbers = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else x
-        wins = (numbers == extremes(numbers, dim)) | (numbers != numbers)
+        # Not `x == extremes(x)`: XLA may compute `x` again for the comparison, and round it otherwise.
+        shift = [(1, -1, 0) if axis == dim else (0, 0, 0) for axis in range(x.ndim)]
+        earlier = lax.pad(extremes(numbers, dim), numbers.dtype.type(0), shift)
+        wins = beats(numbers, earlier) | (numbers != numbers)
         places = lax.cummax(jnp.where(wins, lax.broadcasted_iota(jnp.int64, x.shape, dim), 0), dim)
         return jnp.take_along_axis(x, places, dim, mode="promise_in_bounds"), places
 
@@ -86,8 +89,8 @@ rules(
         "cumsum": lambda x, dim: jnp.cumsum(x, dim),
         "cumprod": lambda x, dim: jnp.cumprod(x, dim),
         "logcumsumexp _logcumsumexp": lambda x, dim: lax.cumlogsumexp(x, dim),
-        "cummax": _running(lax.cummax),
-        "cummin": _running(lax.cummin),
+        "cummax": _running(lax.cummax, jnp.greater_equal),
+        "cummin": _running(lax.cummin, jnp.less_equal),
     }
 )
 

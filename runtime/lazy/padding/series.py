@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 from weakref import ref
 
 from lazyhlo.ir.caches import Cache
@@ -23,7 +23,8 @@ _FEW_SIZES = 3
 _SEVERAL_SIZES = 8
 
 
-class _Tighter(NamedTuple):
+@dataclass
+class _Tighter:
     """The policy for a bucket that has saved its price.
 
     It keeps the variables of the step that it relieves. The series may have more by now, and padding those as well

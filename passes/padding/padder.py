@@ -36,6 +36,8 @@ class Padder(Build):
         self.assumptions: dict[Product | Within, None] = {}
         self.merged: dict[Size, Axis] = {}
         """The way in which a reshape first made each size. A tensor that is born with that size is laid out alike."""
+        self.fills: dict[SSAValue, Fill] = {}
+        """What some values hold in all of their padding."""
         self._axes: dict[SSAValue, Axes] = {}
         self._known = ChainMap[Hashable, SSAValue]()
 
@@ -152,7 +154,7 @@ class Padder(Build):
             chosen = self(ops.SelectOp, self.is_element(x, padded), x, self.broadcast(scalar, shape_of(x)))
             return self.laid_out(chosen, axes)
 
-        return self.remembered((x, padded, fill), mask) if padded else x
+        return self.remembered((x, padded, fill), mask) if padded and self.fills.get(x) != fill else x
 
     def resized(self, x: SSAValue, rooms: Mapping[int, int]) -> SSAValue:
         """`x` cut or lengthened at the end of some dimensions. Nothing is noted of the result's padding."""

@@ -12,6 +12,7 @@ from lazyhlo.ir.op import LazyOp
 from lazyhlo.ir.types import Tensor, type_of
 from lazyhlo.ir.xdsl_adapter import name_of, operands_of, ops_of, set_name
 from lazyhlo.passes.padding import boxes, by_rule, indexing, reshapes, sorting, windows
+from lazyhlo.passes.padding.early_masks import masked_for_products
 from lazyhlo.passes.padding.inference import result_sizes
 from lazyhlo.passes.padding.marks import CONTROL_FLOW, Marks
 from lazyhlo.passes.padding.padder import Padder, Values
@@ -61,7 +62,7 @@ def _pad(p: Padder, op: LazyOp) -> None:
         for old, new in zip(op.results, _results(p, op, operands), strict=True):
             pairs = enumerate(zip(p.axes(new), p.marks.of_value.get(old, ()), strict=False))
             others = {at: plain_axis(size) for at, (axis, size) in pairs if (axis and axis.size) is not size}
-            p.stand_for(old, p.arranged(new, others))
+            p.stand_for(old, masked_for_products(p, op, operands, p.arranged(new, others)))
     except CannotPad as refusal:
         if not refusal.sizes:
             marked = [size for result in op.results for size in p.marks.of_value.get(result, ()) if size]

@@ -88,3 +88,19 @@ lazy.graph @main(%x: tensor<5xf32>, %n: tensor<i64>, %start: tensor<i64>) {
   lazy.return %y
 }
 // CHECK:      lazy.dynamic_slice %x, %start {slice_sizes = [2]}
+
+// -----
+
+// A value that products sum over is masked once, where it is computed, and not behind each of its views.
+lazy.graph @main(%x: tensor<5x3xf32>, %n: tensor<i64>) {
+  lazy.bound %x, %n {dimensions = [0], bounds = [8]}
+  %e = lazy.exponential %x
+  %t = lazy.transpose %e {permutation = [1, 0]}
+  lazy.bound %t, %n {dimensions = [1], bounds = [8]}
+  %y = lazy.dot_general %t, %e {lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]}
+  lazy.return %y
+}
+// CHECK:      [[E:%[a-z0-9]+]] = lazy.exponential %x
+// CHECK:      lazy.select {{%[0-9]+}}, [[E]],
+// CHECK-NOT:  lazy.select
+// CHECK:      lazy.dot_general

@@ -16,6 +16,8 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.errors import UsageError
 from lazyhlo.passes.framework.typed_pass import TypedPass
 
+FEWEST_LAYERS, USUAL_LAYERS = 4, 6
+
 
 @dataclass(frozen=True)
 class Optimize(TypedPass):
@@ -30,12 +32,16 @@ class Optimize(TypedPass):
     """Whether to choose among forms by measuring them, and not by the cost model."""
     calls: int | None = None
     """Into how many calls a deep model may be cut, of parts that its layers share. Steps choose their own."""
+    layers: int | None = None
+    """From how many layers on a model counts as deep. The default is six, and a padded step's four."""
 
     def __post_init__(self) -> None:
         if self.skip or self.only:
             self.rule_names()
         if self.calls is not None and (type(self.calls) is not int or self.calls < 0):
             raise UsageError(f"optimize takes a whole number of calls, 0 or more, not {self.calls}")
+        if self.layers is not None and (type(self.layers) is not int or self.layers < FEWEST_LAYERS):
+            raise UsageError(f"optimize takes a whole number of layers, {FEWEST_LAYERS} or more, not {self.layers}")
 
     def rule_names(self) -> set[str]:
         # The rules take a tenth of a second to import, which a command that runs other passes should not pay.
@@ -46,7 +52,8 @@ class Optimize(TypedPass):
     def apply_typed(self, op: ModuleOp) -> None:
         from lazyhlo.passes.rewrites.stages import run_stages
 
-        optimize = partial(run_stages, names=self.rule_names(), most_calls=self.calls or 0)
+        calls, layers = self.calls or 0, self.layers or USUAL_LAYERS
+        optimize = partial(run_stages, names=self.rule_names(), most_calls=calls, least_layers=layers)
         if not self.tune:
             return optimize(op)
         from tqdm import tqdm
@@ -58,10 +65,12 @@ class Optimize(TypedPass):
             optimize(op)
 
 
-def with_calls(passes: Sequence[ModulePass], calls: int) -> tuple[ModulePass, ...]:
-    """The pipeline for a step that may be cut into so many calls."""
+def with_calls(passes: Sequence[ModulePass], calls: int, layers: int) -> tuple[ModulePass, ...]:
+    """The pipeline for a step that may be cut into so many calls, if it has so many layers."""
     return tuple(
-        replace(pass_, calls=calls) if isinstance(pass_, Optimize) and pass_.calls is None else pass_
+        replace(pass_, calls=calls, layers=pass_.layers or layers)
+        if isinstance(pass_, Optimize) and pass_.calls is None
+        else pass_
         for pass_ in passes
     )
 

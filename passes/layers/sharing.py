@@ -22,10 +22,10 @@ from lazyhlo.passes.layers.units import Result, Unit, passes_only_tensors, units
 _LEAST_SPARED_OPS = 800
 
 
-def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None], most_calls: int) -> bool:
+def share_layers(module: ModuleOp, optimize: Callable[[ModuleOp], None], most_calls: int, least_layers: int) -> bool:
     """Optimise `module` in parts if it has layers enough. If not, leave it as it is and give False."""
     graph = graph_of(module)
-    towers = find_towers(graph.body)
+    towers = find_towers(graph.body, least_layers)
     # Each tower is matched against the whole graph. Those in a row, as the experts of layers are, take two levels each.
     if 2 * len(towers) > MOST_LEVELS:
         return False

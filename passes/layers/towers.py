@@ -16,8 +16,6 @@ from lazyhlo.ir import ops
 from lazyhlo.ir.xdsl_adapter import operands_of, ops_of
 from lazyhlo.passes.analysis.likeness import form_of
 
-LEAST_LAYERS = 6
-"""With fewer, the kernels that several parts each compile cost more than the layers do."""
 # The most periods, and places for a trip's start, that are tried. It keeps the search linear.
 _MOST_TRIED = 64
 _PRODUCTS = (ops.DotGeneralOp, ops.ConvolutionOp)
@@ -36,32 +34,33 @@ Tower = list[list[Trip]]
 """For each layer, its products in each run."""
 
 
-def find_towers(block: Block) -> list[Tower]:
+def find_towers(block: Block, least: int) -> list[Tower]:
+    """Those of `least` layers or more. It takes four to tell a period, since the first and the last may differ."""
     places = {op: place for place, op in enumerate(ops_of(block)) if isinstance(op, _PRODUCTS)}
     towers: list[Tower] = []
     # The tower and the layer of each factor that only one layer reads.
     homes: dict[SSAValue, tuple[int, int]] = {}
     products, used = [*places], 0
-    for start, stop, shortest in _stretches(products):
+    for start, stop, shortest in _stretches(products, least):
         # A stretch may reach into the one before, whose last products were like its own first ones.
         stretch = products[max(start, used) : stop]
-        if len(stretch) < LEAST_LAYERS * shortest:
+        if len(stretch) < least * shortest:
             continue
-        period = _period_of_all_ops([places[op] for op in stretch], shortest)
+        period = _period_of_all_ops([places[op] for op in stretch], shortest, least)
         homes_of = {op: [homes[factor] for factor in _factors(op) if factor in homes] for op in stretch}
         cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)[:_MOST_TRIED]]
         trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
         used = products.index(trips[-1][-1], start) + 1
         found = [_home(trip, homes_of)[0] for trip in trips]
-        if len({*found} - {None}) >= LEAST_LAYERS:
-            _add_run(towers, dict(zip(found, trips, strict=True)))
+        if len({*found} - {None}) >= least:
+            _add_run(towers, dict(zip(found, trips, strict=True)), least)
         elif own := _own_factors(trips):
             homes |= {factor: (len(towers), layer) for factor, layer in own.items()}
             towers.append([[trip] for trip in trips])
-    return [whole for tower in towers if len(whole := _whole_layers(tower)) >= LEAST_LAYERS]
+    return [whole for tower in towers if len(whole := _whole_layers(tower)) >= least]
 
 
-def _stretches(products: list[Any]) -> Iterator[tuple[int, int, int]]:
+def _stretches(products: list[Any], least: int) -> Iterator[tuple[int, int, int]]:
     """The start, the stop and the period of each stretch that repeats itself, from first to last."""
     numbers: dict[Hashable, int] = {}
     forms = [numbers.setdefault(form_of(op), len(numbers)) for op in products]
@@ -78,7 +77,7 @@ def _stretches(products: list[Any]) -> Iterator[tuple[int, int, int]]:
                 continue
             while stop < len(forms) and forms[stop] == forms[stop - period]:
                 stop += 1
-            if stop - start >= LEAST_LAYERS * period:
+            if stop - start >= least * period:
                 stops[period] = stop
         if stops:
             period = max(stops, key=stops.__getitem__)
@@ -90,15 +89,15 @@ def _stretches(products: list[Any]) -> Iterator[tuple[int, int, int]]:
             start += 1
 
 
-def _period_of_all_ops(places: list[int], shortest: int) -> int:
+def _period_of_all_ops(places: list[int], shortest: int, least: int) -> int:
     """The multiple of `shortest` at which the ops between the products repeat best. A layer's products may be alike."""
-    gaps = [later - earlier for earlier, later in pairwise(places)]
+    gaps = [later - earlier for earlier, later in pairwise([*places, places[-1]])]
 
     def regularity(period: int) -> float:
         inner = _trips(gaps, period)[1:-1]
         return sum(map(eq, inner, inner[1:])) / (len(inner) - 1)
 
-    return max(range(shortest, len(places) // LEAST_LAYERS + 1, shortest)[:_MOST_TRIED], key=regularity)
+    return max(range(shortest, len(places) // least + 1, shortest)[:_MOST_TRIED], key=regularity)
 
 
 def _trips(products: list[Any], period: int) -> list[Trip]:
@@ -128,12 +127,12 @@ def _home(trip: Trip, homes_of: dict[Any, list[tuple[int, int]]]) -> tuple[tuple
     return next(iter(Counter(home for op in trip for home in homes_of[op]).most_common(1)), (None, 0))
 
 
-def _add_run(towers: list[Tower], trips: dict[tuple[int, int] | None, Trip]) -> None:
+def _add_run(towers: list[Tower], trips: dict[tuple[int, int] | None, Trip], least: int) -> None:
     for number in {home[0] for home in trips if home}:
         tower = towers[number]
         runs = max(map(len, tower))
         layers = [layer for layer in range(len(tower)) if (number, layer) in trips and len(tower[layer]) == runs]
-        if len(layers) >= LEAST_LAYERS:
+        if len(layers) >= least:
             for layer in layers:
                 tower[layer].append(trips[number, layer])
 

@@ -96,7 +96,7 @@ def rules_named(names: Collection[str]) -> set[str]:
     return {*(RULES.keys() & names), *(rule.name for name in FAMILIES.keys() & names for rule in FAMILIES[name].family)}
 
 
-def run_stages(module: ModuleOp, names: Collection[str], most_calls: int = 0) -> None:
+def run_stages(module: ModuleOp, names: Collection[str], most_calls: int, least_layers: int) -> None:
     """Apply those of the named rules that pay on the target."""
     places, is_whole = {Where.EVERYWHERE}, partition_count(module) == 1
     if target().platform == "cpu":
@@ -110,7 +110,7 @@ def run_stages(module: ModuleOp, names: Collection[str], most_calls: int = 0) ->
         names = set(names) - _LEFT_TO_THE_PLANNER
     optimize = partial(_run, names=names, places=places)
     with sizing_pieces(module) if Where.ONE_CPU in places else nullcontext():
-        if not (most_calls and Where.ONE_CPU in places and share_layers(module, optimize, most_calls)):
+        if not (most_calls and Where.ONE_CPU in places and share_layers(module, optimize, most_calls, least_layers)):
             optimize(module)
 
 

@@ -55,18 +55,18 @@ def executable_for(
     target: Target,
     settings: Settings,
     first: Sequence[ModulePass] = (),
-    calls: int = 0,
+    parting: tuple[int, int] | None = None,
 ) -> tuple[CachedExecutable, bool]:
     """The executable for `module`, which is used up, and whether it had to be compiled.
 
     `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
-    The passes in `first` run before those of the settings. The graph may be cut into `calls` calls of parts.
+    The passes in `first` run before those of the settings. `parting` is the most calls and least layers of parts.
     Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
     """
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
-    if calls:
-        passes = with_calls(passes, calls)
+    if parting:
+        passes = with_calls(passes, *parting)
     done = max(early.indices, default=-1) + 1
     budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
     callbacks = Callbacks(functions)

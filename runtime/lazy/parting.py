@@ -11,7 +11,7 @@ from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.cost import Costs
 from lazyhlo.passes.fit_memory import FitMemory
-from lazyhlo.passes.layers.towers import LEAST_LAYERS
+from lazyhlo.passes.optimize import FEWEST_LAYERS, USUAL_LAYERS
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
 from lazyhlo.runtime.lazy.configuration import Settings
@@ -28,22 +28,29 @@ _MOST_SHARE_OF_CALLS = 0.1
 _PATIENCE = 4
 # A whole step keeps up to twice the activations, which must not surprise a long run. One with many is no faster whole.
 _MOST_TEMPORARY_BYTES = 64 * 2**20
-# Six layers, what comes before them and what comes after. A step that can afford fewer is spared the search.
-_LEAST_CALLS = LEAST_LAYERS + 2
+# For what comes before the layers and what comes after. A step that cannot afford these too is spared the search.
+_OTHER_CALLS = 2
 
 
-def affordable_calls(module: ModuleOp, nodes: int, target: Target, settings: Settings) -> int:
-    """Into how many calls a step of so many recorded nodes may be cut. Starting them must add little to its time."""
+def limits_of_parts(
+    module: ModuleOp, nodes: int, is_padded: bool, target: Target, settings: Settings
+) -> tuple[int, int] | None:
+    """Into how many calls a step of so many recorded nodes may be cut, and from how many layers on, if at all.
+
+    Starting the calls must add little to its time. A padded step is compiled again for each of its buckets, so it is
+    worth cutting for a smaller gain.
+    """
     # The planner and outside passes need the whole graph.
     is_planned = settings.memory_budget is not None or any(type(each) is FitMemory for each in settings.pipeline.passes)
     if target.platform != "cpu" or is_planned or settings.has_outside_pass:
-        return 0
+        return None
     every_op, costs = ops_of(graph_of(module).body), Costs(module)
     products = [op for op in every_op if isinstance(op, ops.DotGeneralOp | ops.ConvolutionOp | ops.CallOp)]
     arithmetic = sum(map(costs.of_op, products)) / target.description.flops_per_second
     seconds = arithmetic + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
     calls = int(_MOST_SHARE_OF_CALLS * seconds / _SECONDS_TO_CALL)
-    return calls if calls >= _LEAST_CALLS and _has_room_to_spare(products) else 0
+    layers = FEWEST_LAYERS if is_padded else USUAL_LAYERS
+    return (calls, layers) if calls >= layers + _OTHER_CALLS and _has_room_to_spare(products) else None
 
 
 def _has_room_to_spare(products: Sequence[Operation]) -> bool:

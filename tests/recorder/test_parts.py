@@ -19,6 +19,7 @@ from lazyhlo.passes.analysis.likeness import form_of
 from lazyhlo.passes.layers import sharing, towers
 from lazyhlo.runtime import parts, room
 from lazyhlo.runtime.lazy import compiled_steps, parting, steps
+from lazyhlo.runtime.lazy.padding import series
 from lazyhlo.tools.fuzzing.oracle import evaluate
 
 IN_PARTS = "infer-shapes,canonicalize,cse,dce,optimize{calls=1000},alias-buffers"
@@ -171,8 +172,8 @@ def decay(weights, x):
     return x
 
 
-def run_beside_numpy(lengths):
-    wanted = layers()
+def run_beside_numpy(lengths, depth=DEPTH):
+    wanted = layers(depth)
     weights = jax.tree.map(lazyhlo.asarray, wanted)
     for length in lengths:
         x = normal(length, WIDTH)
@@ -202,6 +203,14 @@ def test_a_step_that_has_run_often_is_compiled_whole(lengths, monkeypatch):
     run_beside_numpy(lengths)
     assert grown(before)["compiles"] == 2 + (len(set(lengths)) > 1)
     assert "in parts" in lazyhlo.why_recompiled()
+
+
+@pytest.mark.parametrize("depth", [3, 4, 5])
+def test_a_padded_step_is_in_parts_from_fewer_layers_on(depth):
+    run_beside_numpy([3, 5, 7, 6], depth)
+    padded = [*series._KEPT.entries][-1]
+    assert isinstance(padded.executable, parts.ExecutableInParts) == (depth >= 4)
+    assert not isinstance(last_step().executable, parts.ExecutableInParts)
 
 
 def test_a_step_with_many_activations_stays_in_parts(monkeypatch):
@@ -297,7 +306,7 @@ def test_many_towers_in_a_row_are_not_matched(monkeypatch):
     monkeypatch.setattr(sharing, "match_columns", None)
     weights = [[(normal(WIDTH, width), normal(width, WIDTH))] * 7 for width in range(5, 22)]
     graph = lazyhlo.trace(experts, jax.tree.map(np.copy, weights), normal(3, WIDTH))
-    assert len(towers.find_towers(graph_of(graph).body)) == 17
+    assert len(towers.find_towers(graph_of(graph).body, 6)) == 17
     assert "lazy.apart" not in str(apply_passes(graph, "optimize{calls=1000}"))
 
 
@@ -332,7 +341,7 @@ def test_layers_are_alike_when_they_hold_long_stretches_of_like_products(monkeyp
         factors = graph.parameter((2, size), "f32"), graph.parameter((size, 2), "f32")
         product = graph.dot_general(*factors, lhs_contracting_dimensions=(1,), rhs_contracting_dimensions=(0,))
         results.append(graph.tanh(product) if at % 2 else product)
-    found = towers.find_towers(graph_of(graph.finish(*results)).body)
+    found = towers.find_towers(graph_of(graph.finish(*results)).body, 6)
     assert {len({tuple(form_of(op) for trip in layer for op in trip) for layer in each}) for each in found} == {1}
 
 
@@ -382,10 +391,10 @@ def test_a_deleted_input_costs_no_other():
     assert not x.is_deleted()
 
 
-@pytest.mark.parametrize("calls", ["-1", "true"])
-def test_a_bad_number_of_calls_is_refused(calls):
-    with pytest.raises(lazyhlo.Error, match="calls"):
-        lazyhlo.configure(passes=f"optimize{{calls={calls}}}")
+@pytest.mark.parametrize("option", ["calls=-1", "calls=true", "layers=3", "layers=true"])
+def test_a_bad_number_of_calls_or_layers_is_refused(option):
+    with pytest.raises(lazyhlo.Error, match=option.partition("=")[0]):
+        lazyhlo.configure(passes=f"optimize{{{option}}}")
 
 
 def test_a_program_in_parts_says_that_it_cannot_be_profiled():

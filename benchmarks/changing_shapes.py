@@ -35,7 +35,9 @@ def serve(work: str, system: str, limit: float) -> None:
     else:
         heads = {"num_attention_heads": 6, "num_key_value_heads": 2}
         model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, **heads, eos_token_id=None))
-    model.to(device).eval().tie_weights()  # Moving a model to PyTorch/XLA unties them.
+    model.to(device).eval()
+    if system == "xla":
+        model.tie_weights()  # Moving the model has untied them.
     if system == "inductor":
         model.forward = torch.compile(model.forward)
     if system == "xla" and work.startswith("generate"):
@@ -52,7 +54,7 @@ def serve(work: str, system: str, limit: float) -> None:
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        sync()
+        sync(wait=False)
         return float(loss.item())
 
     def generate(length: int) -> list[float]:
@@ -66,6 +68,7 @@ def serve(work: str, system: str, limit: float) -> None:
             values = [train(turn * STEPS_IN_TURN + step) for step in range(STEPS_IN_TURN)]
         else:
             values = generate(PROMPTS[turn])
+        sync()  # Nothing may run on into the next system's turn.
         seconds = time.perf_counter() - start
         compiles = sys.modules["lazyhlo"].metrics()["compiles"] if system == "lazyhlo" else 0
         print(json.dumps({"seconds": seconds, "values": values, "compiles": compiles}), flush=True)

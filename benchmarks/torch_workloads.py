@@ -14,6 +14,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,8 @@ MLP_LAYERS = 8
 
 class System(NamedTuple):
     device: Any
-    sync: Callable[[], None]
+    # It waits for the step, unless it is told `wait=False`.
+    sync: Callable[..., None]
     # What goes through torch.compile: nothing, the "model" and the update, or the whole "step" as one graph.
     compiles: str = ""
 
@@ -35,16 +37,16 @@ class System(NamedTuple):
 
 def load_system(name: str) -> System:
     if name == "eager":
-        return System("cpu", lambda: None)
+        return System("cpu", lambda wait=True: None)
     if name == "xla":
         import torch_xla
 
-        return System(torch_xla.device(), lambda: torch_xla.sync(wait=True))
+        return System(torch_xla.device(), partial(torch_xla.sync, wait=True))
     import lazyhlo.torch
 
     if name == "compiled-step":
         importlib.import_module("torch._dynamo").config.trace_autograd_ops = True
-    return System(lazyhlo.torch.device(), lambda: lazyhlo.torch.sync(wait=True), name.partition("compiled-")[2])
+    return System(lazyhlo.torch.device(), partial(lazyhlo.torch.sync, wait=True), name.partition("compiled-")[2])
 
 
 def mlp(system: System, width: int, batch: int) -> Step:

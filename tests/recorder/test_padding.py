@@ -39,6 +39,10 @@ ARRAY_PROGRAMS = {
     "mean and variance": lambda np_, x: np_.mean(x) + np_.var(x, axis=0),
     "softmax": softmax,
     "product over the length": lambda np_, x: x.T @ x,
+    "products of a whole and of its start": lambda np_, x: (y := np_.exp(x)).T @ y + y[:-1].T @ y[:-1],
+    "products of a whole and of its other split": lambda np_, x: (
+        (y := np_.exp(x)).T @ y + (z := np_.reshape(y, (3, -1))) @ z.T
+    ),
     "argmin": lambda np_, x: np_.argmin(x, axis=0),
     "merge, then slice": lambda np_, x: np_.reshape(x.T, (-1,))[2:-1],
     "split the other way": lambda np_, x: np_.reshape(x, (3, -1)),

@@ -87,6 +87,10 @@ EMPTY_INDEX = """lazy.graph @main(%x: tensor<2xf32>, %at: tensor<3x0xi32>, %u: t
   }
   lazy.return %y
 }"""
+PADDED_DOUBLES = """lazy.graph @main(%x: tensor<1x1x2xf64>, %w: tensor<1x1x2xf64>) {
+  %y = lazy.convolution %x, %w {dimension_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0], padding = [[1, 1]]}
+  lazy.return %y
+}"""
 ASSOCIATIVE_SCAN = """lazy.graph @main(%x: tensor<4xf32>, %start: tensor<f32>) {
   %sums, %last = lazy.scan %x, %start {dimension = 0, is_associative = true} body(%a: tensor<f32>, %b: tensor<f32>) {
     %sum = lazy.add %a, %b
@@ -159,6 +163,12 @@ CASES = {
         lambda x, k: lax.conv_general_dilated(x, k, (1, 1), [(0, 0), (-3, 1)]),
         [IMAGE, numbers(16, 16, 1, 1)],
         [np.einsum("bihw,oi->bohw", CROPPED, numbers(16, 16))],
+    ),
+    "infinity on padding": Case(
+        "skipped-padding",
+        PADDED_DOUBLES,
+        [np.ones((1, 1, 2)), np.array([[[np.inf, 1]]])],
+        [[[[np.nan, np.inf, np.inf]]]],
     ),
     "byte as an index": Case(
         "narrow-indices",

@@ -18,15 +18,17 @@ def masked_for_products(p: Padder, op: LazyOp, operands: Values, result: SSAValu
         return result
     if isinstance(op, _VIEWS) and operands[0] in p.fills and _is_view(result, operands[0]):
         p.fills[result] = p.fills[operands[0]]
+    # A reshape is no kernel that a mask could join.
     elif not isinstance(op, ops.ReshapeOp) and _is_summed(p, op.results[0], [*map(bool, p.axes(result))], _MOST_VIEWS):
-        whole = tensor_of(result)
-        if (zero := exact_scalar(0, whole.dtype)) is not None:
+        whole, factors = tensor_of(result), [factor for axis in p.axes(result) if axis for factor in axis.factors]
+        if (zero := exact_scalar(0, whole.dtype)) is not None and all(map(p.is_defined, factors)):
             result = p.masked(result, range(whole.rank), zero)
             p.fills[result] = zero
     return result
 
 
 def _is_view(value: SSAValue, base: SSAValue) -> bool:
+    """Whether its padding is that of `base`. A reshape that has to move elements puts others there."""
     while value is not base and isinstance(value.owner, _VIEWS):
         value = value.owner.operand
     return value is base

@@ -102,10 +102,13 @@ class Padder(Build):
         """A size as an i64 scalar."""
         if not isinstance(factor, Size):
             return self.constant(factor, "i64")
-        scalar = self.new.get(factor.scalar, factor.scalar)
-        if scalar is factor.scalar and factor in self.marks.sizes.values():
+        if not self.is_defined(factor):
             raise Error("a size is needed before it is defined", position_of(self.anchor))
-        return self.remembered(factor, lambda: self.convert(scalar, "i64"))
+        return self.remembered(factor, lambda: self.convert(self.new.get(factor.scalar, factor.scalar), "i64"))
+
+    def is_defined(self, factor: Factor) -> bool:
+        """Whether the ops so far give it. A graph may state a size after it has used the value that has it."""
+        return not isinstance(factor, Size) or factor.scalar in self.new or factor not in self.marks.sizes.values()
 
     def digits(self, position: SSAValue, radices: Sequence[SSAValue]) -> list[SSAValue]:
         """The index along each of some merged dimensions, from the position in them."""

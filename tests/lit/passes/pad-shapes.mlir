@@ -104,3 +104,17 @@ lazy.graph @main(%x: tensor<5x3xf32>, %n: tensor<i64>) {
 // CHECK:      lazy.select {{%[0-9]+}}, [[E]],
 // CHECK-NOT:  lazy.select
 // CHECK:      lazy.dot_general
+
+// -----
+
+// Its mask waits for a size that is defined later.
+lazy.graph @main(%x: tensor<5x3xf32>, %half: tensor<i64>) {
+  %e = lazy.exponential %x
+  %n = lazy.add %half, %half
+  lazy.bound %x, %n {dimensions = [0], bounds = [8]}
+  %y = lazy.dot_general %e, %e {lhs_contracting_dimensions = [0], rhs_contracting_dimensions = [0]}
+  lazy.return %y
+}
+// CHECK:      lazy.add %half, %half
+// CHECK:      lazy.select
+// CHECK:      lazy.dot_general

@@ -9,6 +9,7 @@ stay as they were. They are in `rewrites/`, one family a file, and `rewrites/sta
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -16,7 +17,17 @@ from xdsl.passes import ModulePass
 from lazyhlo.ir.errors import UsageError
 from lazyhlo.passes.framework.typed_pass import TypedPass
 
-FEWEST_LAYERS, USUAL_LAYERS = 4, 6
+FEWEST_LAYERS = 4
+"""With fewer, the kernels that several parts each compile cost more than the layers do."""
+USUAL_LAYERS = 6
+"""With fewer, a program that is compiled once gains too little to make up for parts, which may run slower."""
+
+
+class Parting(NamedTuple):
+    """When a step may be cut into parts that its layers share."""
+
+    most_calls: int
+    least_layers: int
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Optimize(TypedPass):
     calls: int | None = None
     """Into how many calls a deep model may be cut, of parts that its layers share. Steps choose their own."""
     layers: int | None = None
-    """From how many layers on a model counts as deep. The default is six, and a padded step's four."""
+    """From how many layers on a model counts as deep. The default is 6, or 4 for a padded step without `calls`."""
 
     def __post_init__(self) -> None:
         if self.skip or self.only:
@@ -65,10 +76,10 @@ class Optimize(TypedPass):
             optimize(op)
 
 
-def with_calls(passes: Sequence[ModulePass], calls: int, layers: int) -> tuple[ModulePass, ...]:
-    """The pipeline for a step that may be cut into so many calls, if it has so many layers."""
+def with_parting(passes: Sequence[ModulePass], parting: Parting) -> tuple[ModulePass, ...]:
+    """The pipeline for a step that may be cut so, unless the pipeline says how."""
     return tuple(
-        replace(pass_, calls=calls, layers=pass_.layers or layers)
+        replace(pass_, calls=parting.most_calls, layers=pass_.layers or parting.least_layers)
         if isinstance(pass_, Optimize) and pass_.calls is None
         else pass_
         for pass_ in passes

@@ -21,6 +21,8 @@ from lazyhlo.passes.layers.towers import Tower
 Column = tuple[Any, ...]
 Values = tuple[SSAValue, ...]
 """One value for each layer."""
+# A layer's ops are told from those of the layer before it and the one after.
+_LAYERS_IN_WINDOW = 3
 
 
 def match_columns(block: Block, towers: Sequence[Tower]) -> list[list[Column]]:
@@ -31,7 +33,8 @@ def match_columns(block: Block, towers: Sequence[Tower]) -> list[list[Column]]:
         taken -= _products(tower)
         tried = []
         # The first layer often needs no gradient of its input. It is left out if the others have ops that it lacks.
-        for layers in (tower, tower[1:], tower[:-1], tower[1:-1]):
+        choices = tower, tower[1:], tower[:-1], tower[1:-1]
+        for layers in [each for each in choices if len(each) >= _LAYERS_IN_WINDOW]:
             tried.append(growth := _Growth(index, layers, {*taken}))
             if not growth.missed:
                 break

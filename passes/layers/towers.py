@@ -18,6 +18,8 @@ from lazyhlo.passes.analysis.likeness import form_of
 
 # The most periods, and places for a trip's start, that are tried. It keeps the search linear.
 _MOST_TRIED = 64
+# With fewer, too long a period looks regular by chance.
+_TRIPS_TO_COMPARE = 6
 _PRODUCTS = (ops.DotGeneralOp, ops.ConvolutionOp)
 _VIEWS = (
     ops.ReshapeOp,
@@ -35,7 +37,7 @@ Tower = list[list[Trip]]
 
 
 def find_towers(block: Block, least: int) -> list[Tower]:
-    """Those of `least` layers or more. It takes four to tell a period, since the first and the last may differ."""
+    """Those of `least` layers or more."""
     places = {op: place for place, op in enumerate(ops_of(block)) if isinstance(op, _PRODUCTS)}
     towers: list[Tower] = []
     # The tower and the layer of each factor that only one layer reads.
@@ -46,8 +48,9 @@ def find_towers(block: Block, least: int) -> list[Tower]:
         stretch = products[max(start, used) : stop]
         if len(stretch) < least * shortest:
             continue
-        period = _period_of_all_ops([places[op] for op in stretch], shortest, least)
         homes_of = {op: [homes[factor] for factor in _factors(op) if factor in homes] for op in stretch}
+        period = _period_of_homes([*homes_of.values()], shortest, least)
+        period = period or _period_of_all_ops([places[op] for op in stretch], shortest)
         cuts = [_trips(stretch[offset:], period) for offset in range(len(stretch) % period + 1)[:_MOST_TRIED]]
         trips = max(cuts, key=lambda trips: sum(_home(trip, homes_of)[1] for trip in trips))
         used = products.index(trips[-1][-1], start) + 1
@@ -89,15 +92,27 @@ def _stretches(products: list[Any], least: int) -> Iterator[tuple[int, int, int]
             start += 1
 
 
-def _period_of_all_ops(places: list[int], shortest: int, least: int) -> int:
+def _period_of_homes(homes: list[list[tuple[int, int]]], shortest: int, least: int) -> int | None:
+    """That at which products come to another layer of an earlier run, whose trips may each hold several like layers."""
+    firsts: dict[tuple[int, int], int] = {}
+    for place, own in enumerate(homes):
+        for home in own:
+            firsts.setdefault(home, place)
+    gaps = Counter(later - earlier for earlier, later in pairwise(firsts.values()))
+    fitting = [gap for gap in gaps if gap and gap % shortest == 0 and gap * least <= len(homes)]
+    return max([gap for gap in fitting if gaps[gap] >= least - 2], key=gaps.__getitem__, default=None)
+
+
+def _period_of_all_ops(places: list[int], shortest: int) -> int:
     """The multiple of `shortest` at which the ops between the products repeat best. A layer's products may be alike."""
-    gaps = [later - earlier for earlier, later in pairwise([*places, places[-1]])]
+    gaps = [later - earlier for earlier, later in pairwise(places)]
 
     def regularity(period: int) -> float:
         inner = _trips(gaps, period)[1:-1]
         return sum(map(eq, inner, inner[1:])) / (len(inner) - 1)
 
-    return max(range(shortest, len(places) // least + 1, shortest)[:_MOST_TRIED], key=regularity)
+    periods = range(shortest, len(places) // _TRIPS_TO_COMPARE + 1, shortest)
+    return max(periods[:_MOST_TRIED], key=regularity, default=shortest)
 
 
 def _trips(products: list[Any], period: int) -> list[Trip]:

@@ -23,7 +23,7 @@ from lazyhlo.ir.errors import Error
 from lazyhlo.ir.partitioning import partition_count
 from lazyhlo.passes.framework.dumps import Dumper, DumpOptions
 from lazyhlo.passes.framework.manager import Observer
-from lazyhlo.passes.optimize import with_calls
+from lazyhlo.passes.optimize import Parting, with_parting
 from lazyhlo.passes.place_callbacks import PlaceCallbacks
 from lazyhlo.runtime import jax_adapter
 from lazyhlo.runtime.budgets import budget_in_bytes
@@ -55,18 +55,18 @@ def executable_for(
     target: Target,
     settings: Settings,
     first: Sequence[ModulePass] = (),
-    parting: tuple[int, int] | None = None,
+    parting: Parting | None = None,
 ) -> tuple[CachedExecutable, bool]:
     """The executable for `module`, which is used up, and whether it had to be compiled.
 
     `functions` are those that the graph calls back, and `keepalives` the objects whose addresses it holds.
-    The passes in `first` run before those of the settings. `parting` is the most calls and least layers of parts.
+    The passes in `first` run before those of the settings. Without `parting` the graph stays whole.
     Outside passes run first, so that the key is made of what they gave, and need not know why they gave it.
     """
     passes, dumps = settings.pipeline.passes, settings.dumps
     early, late = (ReplayRecorder(passes, span) for span in outside_spans(passes))
     if parting:
-        passes = with_calls(passes, *parting)
+        passes = with_parting(passes, parting)
     done = max(early.indices, default=-1) + 1
     budget = budget_in_bytes(settings.memory_budget, module, target, has_arguments=True)
     callbacks = Callbacks(functions)

@@ -26,7 +26,7 @@ from lazyhlo.runtime.lazy.configuration import Settings
 from lazyhlo.runtime.lazy.fragments import keepalives_of
 from lazyhlo.runtime.lazy.metrics import TOTALS
 from lazyhlo.runtime.lazy.nodes import FINISHED, Blame, Node, buffer_origin, padded_origin
-from lazyhlo.runtime.lazy.parting import limits_of_parts, runs_before_compiling_whole
+from lazyhlo.runtime.lazy.parting import parting_for, runs_before_compiling_whole
 from lazyhlo.runtime.lazy.precautions import Precautions
 from lazyhlo.runtime.lazy.rooms import refit
 from lazyhlo.runtime.lazy.scalars import ScalarVector
@@ -142,7 +142,7 @@ class CompiledStep:
         first = self.prepare(module, splicer, settings)
         recorded = _port_types(Interface.of(module))
         is_padded, may_part = bool(self.bounds), may_be_in_parts and not grid
-        parting = limits_of_parts(module, structure.pending, is_padded, target, settings) if may_part else None
+        parting = parting_for(module, structure.pending, is_padded, target, settings) if may_part else None
         cached, is_new = executable_for(module, functions, keepalives, target, settings, first, parting)
         if not first and _port_types(cached.executable.interface) != recorded:
             way = "keep their types, or run the passes on a graph from lazyhlo.trace"

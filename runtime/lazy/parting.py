@@ -11,7 +11,7 @@ from lazyhlo.ir.types import Tensor, types_of
 from lazyhlo.ir.xdsl_adapter import ops_of
 from lazyhlo.passes.analysis.cost import Costs
 from lazyhlo.passes.fit_memory import FitMemory
-from lazyhlo.passes.optimize import FEWEST_LAYERS, USUAL_LAYERS
+from lazyhlo.passes.optimize import FEWEST_LAYERS, USUAL_LAYERS, Parting
 from lazyhlo.runtime.executable import Executable
 from lazyhlo.runtime.lazy.compile_times import seconds_to_compile
 from lazyhlo.runtime.lazy.configuration import Settings
@@ -28,14 +28,12 @@ _MOST_SHARE_OF_CALLS = 0.1
 _PATIENCE = 4
 # A whole step keeps up to twice the activations, which must not surprise a long run. One with many is no faster whole.
 _MOST_TEMPORARY_BYTES = 64 * 2**20
-# For what comes before the layers and what comes after. A step that cannot afford these too is spared the search.
-_OTHER_CALLS = 2
+# The layers, what comes before them and what comes after. A step that can afford fewer is spared the search.
+_LEAST_CALLS = FEWEST_LAYERS + 2
 
 
-def limits_of_parts(
-    module: ModuleOp, nodes: int, is_padded: bool, target: Target, settings: Settings
-) -> tuple[int, int] | None:
-    """Into how many calls a step of so many recorded nodes may be cut, and from how many layers on, if at all.
+def parting_for(module: ModuleOp, nodes: int, is_padded: bool, target: Target, settings: Settings) -> Parting | None:
+    """How a step of so many recorded nodes may be cut, if at all.
 
     Starting the calls must add little to its time. A padded step is compiled again for each of its buckets, so it is
     worth cutting for a smaller gain.
@@ -50,7 +48,7 @@ def limits_of_parts(
     seconds = arithmetic + len(every_op) * _SECONDS_TO_RUN_AN_OP + nodes * _SECONDS_TO_RECORD
     calls = int(_MOST_SHARE_OF_CALLS * seconds / _SECONDS_TO_CALL)
     layers = FEWEST_LAYERS if is_padded else USUAL_LAYERS
-    return (calls, layers) if calls >= layers + _OTHER_CALLS and _has_room_to_spare(products) else None
+    return Parting(calls, layers) if calls >= _LEAST_CALLS and _has_room_to_spare(products) else None
 
 
 def _has_room_to_spare(products: Sequence[Operation]) -> bool:

@@ -213,6 +213,35 @@ def test_a_padded_step_is_in_parts_from_fewer_layers_on(depth):
     assert not isinstance(last_step().executable, parts.ExecutableInParts)
 
 
+def test_four_unlike_layers_still_share_a_bucket():
+    def unlike(weights, x):
+        for (up, down), activation in zip(weights, (jnp.tanh, jnp.sin, jax.nn.relu, jax.nn.gelu), strict=True):
+            x = activation(x @ up @ down)
+        return x
+
+    before, function = lazyhlo.metrics(), lazyhlo.jit(unlike)
+    for length in range(3, 9):
+        assert np.asarray(function(layers(4), lazyhlo.asarray(normal(length, WIDTH)))).shape == (length, WIDTH)
+    assert grown(before)["compiles"] == 2
+
+
+@pytest.mark.parametrize("least", [4, 6])
+@pytest.mark.parametrize("kinds", [2, 6])
+def test_the_backward_pass_has_the_trips_of_the_forward_pass(kinds, least):
+    def alternating(weights, x):
+        for at, each in enumerate(weights):
+            x = layer(x, *each)
+            # This op shows only in the forward pass.
+            x = x if at % kinds else x + 1
+        return x
+
+    weights = layers(24)
+    graph = apply_passes(lazyhlo.trace(training(alternating), weights, normal(3, WIDTH)), "canonicalize,cse,dce")
+    (found,) = towers.find_towers(graph_of(graph).body, least)
+    forward, backward = found[0]
+    assert len(found) >= 11 and len(backward) == 2 * len(forward)
+
+
 def test_a_step_with_many_activations_stays_in_parts(monkeypatch):
     executable = compiled_and_checked(training(tower), layers())
     assert parting.runs_before_compiling_whole(executable) > 0

@@ -48,7 +48,7 @@ FAULTS = (
     ),
     Fault("deep-calls", None, calls.flatten_deep_calls, platforms=_EVERYWHERE),
     Fault("negative-padding", (0, 12, 2), convolutions.crop_first, platforms=_CPU),
-    Fault("skipped-padding", None, convolutions.pad_doubles_first, platforms=_CPU),
+    Fault("skipped-padding", None, convolutions.restore_nan_of_padding, platforms=_CPU),
     Fault("integer-convolution", None, convolutions.convolve_digits, platforms=_GPU),
     Fault("narrow-indices", (0, 12, 2), indices.widen_indices),
     Fault("empty-index", (0, 12, 2), indices.name_a_start, platforms=_EVERYWHERE),

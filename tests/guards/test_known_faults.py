@@ -57,6 +57,29 @@ def test_plain_jaxlib_has_the_fault(fault):
     assert any(shows_in_plain_jaxlib(name) for name, case in CASES.items() if case.fault == fault)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("seed", range(6))
+def test_padding_of_doubles_gives_nan_where_written_zeros_do(seed, dtype):
+    rng = np.random.default_rng(seed)
+    strides, spreads, dilations = (rng.integers(1, 3, 2).tolist() for _ in range(3))
+    edges = [tuple(pair) for pair in rng.integers(-1, 3, (2, 2)).tolist()]
+    x, kernel = rng.random((2, 4, 6, 5)).astype(dtype), rng.random((6, 2, 2, 2)).astype(dtype)
+    kernel[tuple(rng.integers(2, size=4))] = np.inf
+
+    def convolved(x, kernel, edges=edges, spreads=spreads):
+        return jax.lax.conv_general_dilated(x, kernel, strides, edges, spreads, dilations, feature_group_count=2)
+
+    def written(x, kernel):
+        amounts = [(0, 0, 0)] * 2 + [(*pair, step - 1) for pair, step in zip(edges, spreads, strict=True)]
+        return convolved(jax.lax.pad(x, dtype(0), amounts), kernel, "VALID", None)
+
+    with jax.enable_x64(True):
+        texts = [stablehlo_of(each, x, kernel) for each in (convolved, written)]
+    given, wanted = (np.asarray(lazyhlo.compile(lazyhlo.parse(text), "")(x, kernel)[0]) for text in texts)
+    np.testing.assert_array_equal(np.isnan(given), np.isnan(wanted))
+    np.testing.assert_allclose(given[np.isfinite(wanted)], wanted[np.isfinite(wanted)])
+
+
 def test_a_guard_is_tied_to_its_platform_and_versions():
     def guarded(platform, version=(0, 10, 2)):
         return {fault.name for fault in faults_of(platform, version)}

@@ -18,8 +18,8 @@ from lazyhlo.passes.analysis.likeness import form_of
 
 # The most periods, and places for a trip's start, that are tried. It keeps the search linear.
 _MOST_TRIED = 64
-# With fewer, too long a period looks regular by chance.
-_TRIPS_TO_COMPARE = 6
+# With fewer, too long a period looks regular by chance, so a shorter tower keeps the period of its products.
+_MANY_TRIPS = 6
 _PRODUCTS = (ops.DotGeneralOp, ops.ConvolutionOp)
 _VIEWS = (
     ops.ReshapeOp,
@@ -37,7 +37,12 @@ Tower = list[list[Trip]]
 
 
 def find_towers(block: Block, least: int) -> list[Tower]:
-    """Those of `least` layers or more."""
+    """Those of `least` layers or more. Short stretches can break up a long one, so a search without them competes."""
+    searches = [_search(block, each) for each in dict.fromkeys([max(least, _MANY_TRIPS), least])]
+    return max(searches, key=lambda towers: sum(len(trip) for tower in towers for layer in tower for trip in layer))
+
+
+def _search(block: Block, least: int) -> list[Tower]:
     places = {op: place for place, op in enumerate(ops_of(block)) if isinstance(op, _PRODUCTS)}
     towers: list[Tower] = []
     # The tower and the layer of each factor that only one layer reads.
@@ -92,14 +97,15 @@ def _stretches(products: list[Any], least: int) -> Iterator[tuple[int, int, int]
             start += 1
 
 
-def _period_of_homes(homes: list[list[tuple[int, int]]], shortest: int, least: int) -> int | None:
-    """That at which products come to another layer of an earlier run, whose trips may each hold several like layers."""
-    firsts: dict[tuple[int, int], int] = {}
-    for place, own in enumerate(homes):
-        for home in own:
-            firsts.setdefault(home, place)
-    gaps = Counter(later - earlier for earlier, later in pairwise(firsts.values()))
-    fitting = [gap for gap in gaps if gap and gap % shortest == 0 and gap * least <= len(homes)]
+def _period_of_homes(read: list[list[tuple[int, int]]], shortest: int, least: int) -> int | None:
+    """The usual distance between the first reads of two layers of a tower. `read` has the layers of each product."""
+    firsts = defaultdict[int, dict[int, int]](dict)
+    for place, homes in enumerate(read):
+        for tower, layer in homes:
+            firsts[tower].setdefault(layer, place)
+    gaps = Counter(later - earlier for each in firsts.values() for earlier, later in pairwise(each.values()))
+    fitting = [gap for gap in gaps if gap and gap % shortest == 0 and gap * least <= len(read)]
+    # So many layers have one gap fewer, and the stretch may begin within the first.
     return max([gap for gap in fitting if gaps[gap] >= least - 2], key=gaps.__getitem__, default=None)
 
 
@@ -111,7 +117,7 @@ def _period_of_all_ops(places: list[int], shortest: int) -> int:
         inner = _trips(gaps, period)[1:-1]
         return sum(map(eq, inner, inner[1:])) / (len(inner) - 1)
 
-    periods = range(shortest, len(places) // _TRIPS_TO_COMPARE + 1, shortest)
+    periods = range(shortest, len(places) // _MANY_TRIPS + 1, shortest)
     return max(periods[:_MOST_TRIED], key=regularity, default=shortest)
 
 

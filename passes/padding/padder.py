@@ -107,7 +107,7 @@ class Padder(Build):
         return self.remembered(factor, lambda: self.convert(self.new.get(factor.scalar, factor.scalar), "i64"))
 
     def is_defined(self, factor: Factor) -> bool:
-        """Whether the ops so far give it. A graph may state a size after it has used the value that has it."""
+        """Whether the ops so far give this size. A graph may state a size after it has used the value that has it."""
         return not isinstance(factor, Size) or factor.scalar in self.new or factor not in self.marks.sizes.values()
 
     def digits(self, position: SSAValue, radices: Sequence[SSAValue]) -> list[SSAValue]:

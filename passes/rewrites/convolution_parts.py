@@ -113,13 +113,14 @@ def swap_operands(op: ops.ConvolutionOp, build: Build) -> SSAValue:
         precision_config=op.precision_config and op.precision_config[::-1],
     )
     fast = build.reverse(mirrored, [axis for axis, label in enumerate(third) if label.isdigit()])
-    if max(map(max, padding), default=0) <= 0 or tensor_of(op.lhs).dtype not in dtypes.FLOAT | dtypes.COMPLEX:
+    has_zeros = any(max(edges) > 0 or window.dilation > 1 for edges, window in zip(padding, windows, strict=True))
+    if not has_zeros or tensor_of(op.lhs).dtype not in dtypes.FLOAT | dtypes.COMPLEX:
         return fast
 
     def unswapped(build: Build) -> Sequence[SSAValue]:
         image = padded_for(build, op.lhs, 0, dict(zip(map(first.index, conv.spatial), windows, strict=True)))
         return build.like(op, image, op.rhs, padding=None, lhs_dilation=None)
 
-    # The zeros around the kernel make NaN of an infinity in the input, in results that never read it.
+    # The zeros around and within the kernel make NaN of an infinity in the input, in results that never read it.
     numbers, true = build.compare(fast, "EQ", fast), build.constant(True, "i1")
     return build.branch(build.reduce(ops.AndOp, numbers, true, range(len(third))), lambda _: [fast], unswapped)[0]

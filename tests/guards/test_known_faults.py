@@ -80,6 +80,13 @@ def test_padding_of_doubles_gives_nan_where_written_zeros_do(seed, dtype):
     np.testing.assert_allclose(given[np.isfinite(wanted)], wanted[np.isfinite(wanted)])
 
 
+@pytest.mark.parametrize("pipeline", ["default", ""])
+def test_an_infinity_meets_no_hole_of_a_kernel_that_is_larger_than_its_input(pipeline):
+    x, kernel = np.float32([[[np.inf]]]), np.float32([[[1, 2, 3]]])
+    text = stablehlo_of(lambda x, k: jax.lax.conv_general_dilated(x, k, (1,), [(2, 4)], None, (2,)), x, kernel)
+    np.testing.assert_array_equal(lazyhlo.compile(lazyhlo.parse(text), pipeline)(x, kernel)[0], [[[np.inf, 0, np.inf]]])
+
+
 def test_a_guard_is_tied_to_its_platform_and_versions():
     def guarded(platform, version=(0, 10, 2)):
         return {fault.name for fault in faults_of(platform, version)}

@@ -71,7 +71,7 @@ def _has_zeros(op: ops.ConvolutionOp) -> bool:
 
 
 def _meets_zeros(build: Build, op: ops.ConvolutionOp) -> SSAValue:
-    """Where a weight that is not finite falls on padding. Only if there is such a weight is more than a test run."""
+    """Where a weight that is not finite falls on padding. Without such a weight it costs only a test."""
     kernel, shape = build.convert(op.rhs, tensor_of(op.result).dtype), shape_of(op.result)
     features, never = op.dimension_numbers[1].index("i"), build.constant(False, "i1")
     taps = build.reduce(ops.OrOp, build.compare(build(ops.SubtractOp, kernel, kernel), "NE", 0), never, [features])

@@ -50,7 +50,7 @@ def restore_nan_of_padding(module: ModuleOp) -> int:
         if type(op) is ops.ConvolutionOp and tensor_of(op.result).dtype in _NAN_OF_DOUBLES and _has_zeros(op)
     ]
     for op in found:
-        build, uses = Build(op.next_op), list(op.result.uses)
+        build, uses = Build(op).before(op.next_op), list(op.result.uses)
         nan = build.full_like(op.result, _NAN_OF_DOUBLES[tensor_of(op.result).dtype])
         restored = build(ops.SelectOp, _meets_zeros(build, op), nan, op.result)
         for use in uses:
